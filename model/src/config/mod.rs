@@ -1,0 +1,193 @@
+//! `gpuvet.toml`. `conf/gpuvet.toml` explains each key.
+
+mod error;
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use error::ConfigError;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub mode: Mode,
+    pub paths: Paths,
+    pub probe: Probing,
+    pub goodput: Goodput,
+    pub ecc: EccLimits,
+    pub nvlink: NvLinkLimits,
+    pub thermal: ThermalLimits,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}');
+        toml::from_str(text).map_err(|error| ConfigError::explain(text, &error))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Decide and record, but change no node and refuse no job.
+    Observe,
+}
+
+/// Declares a table of the file, with each key's default beside it.
+macro_rules! section {
+    ($name:ident { $($(#[$meta:meta])* $key:ident: $type:ty = $default:expr,)+ }) => {
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$meta])* pub $key: $type,)+
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)+ }
+            }
+        }
+    };
+}
+
+section! {
+    Paths {
+        nvml: PathBuf = "libnvidia-ml.so.1".into(),
+        #[serde(deserialize_with = "absolute")]
+        kernel_log: PathBuf = "/dev/kmsg".into(),
+        #[serde(deserialize_with = "absolute")]
+        sysfs: PathBuf = "/sys".into(),
+        #[serde(deserialize_with = "absolute")]
+        procfs: PathBuf = "/proc".into(),
+        #[serde(deserialize_with = "absolute")]
+        state: PathBuf = "/var/lib/gpuvet".into(),
+        #[serde(deserialize_with = "absolute")]
+        runtime: PathBuf = "/run/gpuvet".into(),
+        #[serde(deserialize_with = "some_absolute")]
+        slurm_conf: Option<PathBuf> = None,
+    }
+}
+
+section! {
+    Probing {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "hook_deadline")]
+        timeout: Duration = Duration::from_secs(10),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        silent_after: Duration = Duration::from_mins(2),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        at_least_every: Duration = Duration::from_secs(90),
+    }
+}
+
+section! {
+    Goodput {
+        field: CommentField = CommentField::SystemComment,
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        stall_after: Duration = Duration::from_mins(5),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        merge_wait: Duration = Duration::from_mins(1),
+        usual_power_limit_w: Option<u16> = None,
+    }
+}
+
+section! {
+    EccLimits {
+        remapped_rows: NonZeroU32 = nonzero(512),
+        retired_pages: NonZeroU32 = nonzero(63),
+    }
+}
+
+section! {
+    NvLinkLimits {
+        expected_links: Option<u32> = None,
+        crc_per_minute: NonZeroU32 = nonzero(6000),
+        replays_per_minute: NonZeroU32 = nonzero(6000),
+        recoveries_per_minute: NonZeroU32 = nonzero(5),
+    }
+}
+
+section! {
+    ThermalLimits {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        slowdown_for: Duration = Duration::from_mins(5),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        power_brake_for: Duration = Duration::from_mins(1),
+        memory_excess_c: u8 = 5,
+    }
+}
+
+/// The accounting field that holds a job's goodput, named as `sacct` names it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum CommentField {
+    SystemComment,
+    AdminComment,
+    Comment,
+}
+
+const fn nonzero(limit: u32) -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(limit - 1)
+}
+
+/// Hooks run in whatever directory Slurm was started from.
+fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+    let path = PathBuf::deserialize(deserializer)?;
+    if path.is_absolute() { Ok(path) } else { Err(de::Error::custom("the path must begin with /")) }
+}
+
+fn some_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    absolute(deserializer).map(Some)
+}
+
+fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    span_up_to(deserializer, Duration::from_hours(24 * 30), "30 days")
+}
+
+fn hook_deadline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    span_up_to(deserializer, Duration::from_secs(55), "55s, since Slurm kills a health check at 60s")
+}
+
+fn span_up_to<'de, D: Deserializer<'de>>(deserializer: D, most: Duration, label: &str) -> Result<Duration, D::Error> {
+    let span: Duration = humantime_serde::deserialize(deserializer).map_err(|_: D::Error| {
+        de::Error::custom("expected a duration with its unit, in quotes, such as \"10s\" or \"2m\"")
+    })?;
+    if (Duration::from_millis(100)..=most).contains(&span) {
+        Ok(span)
+    } else {
+        Err(de::Error::custom(format!("the duration must be from 100ms to {label}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../../../conf/gpuvet.toml");
+
+    #[test]
+    fn the_example_file_shows_every_key_with_its_default() {
+        assert_eq!(Config::parse(EXAMPLE).unwrap(), Config::default());
+        let example: toml::Table = EXAMPLE.parse().unwrap();
+        let defaults = toml::Table::try_from(Config::default()).unwrap();
+        for (name, section) in defaults.iter().filter_map(|(name, value)| Some((name, value.as_table()?))) {
+            assert!(section.keys().eq(example[name].as_table().unwrap().keys()), "[{name}]");
+        }
+    }
+
+    #[test]
+    fn the_optional_keys_in_the_example_file_are_real() {
+        let config = Config::parse(&EXAMPLE.replace("\n#: ", "\n")).unwrap();
+        assert!(config.paths.slurm_conf.is_some());
+        assert!(config.goodput.usual_power_limit_w.is_some());
+        assert!(config.nvlink.expected_links.is_some());
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_means_the_same() {
+        let config = Config::parse("\u{feff}mode = \"observe\"\r\n[probe]\r\ntimeout = \"1500ms\"\r\n").unwrap();
+        assert_eq!((config.mode, config.probe.timeout), (Mode::Observe, Duration::from_millis(1500)));
+    }
+}

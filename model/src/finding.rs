@@ -1,0 +1,175 @@
+//! What a check found, how bad it is, and what mends it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::GpuRef;
+
+/// Declares an enum whose variants have one public name, the same in JSON, text and data tables.
+macro_rules! named {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.name() == name)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+named! {
+    /// From mildest to worst.
+    Severity {
+        Warn = "warn",
+        Unknown = "unknown",
+        Degraded = "degraded",
+        Failed = "failed",
+    }
+}
+
+impl Severity {
+    pub fn drains(self) -> bool {
+        self >= Self::Degraded
+    }
+}
+
+named! {
+    /// From least to most work.
+    Remedy {
+        None = "none",
+        Reset = "reset",
+        Reboot = "reboot",
+        Service = "service",
+    }
+}
+
+named! {
+    /// Of two faults that are equally bad, the one whose check comes first here explains the other.
+    Check {
+        Xid = "xid",
+        GpuLost = "gpu_lost",
+        GpuCount = "gpu_count",
+        Driver = "driver",
+        EccUncorrectable = "ecc_uncorrectable",
+        RowRemap = "row_remap",
+        RetiredPages = "retired_pages",
+        SramThreshold = "sram_threshold",
+        Fabric = "fabric",
+        NvLinkDown = "nvlink_down",
+        NvLinkErrors = "nvlink_errors",
+        Temperature = "temperature",
+        ThermalSlowdown = "thermal_slowdown",
+        PowerBrake = "power_brake",
+        RecoveryAction = "recovery_action",
+        KernelLog = "kernel_log",
+        SlurmConfig = "slurm_config",
+        State = "state",
+    }
+}
+
+named! {
+    /// The answer for a whole node.
+    Verdict {
+        Ok = "ok",
+        Warn = "warn",
+        Unknown = "unknown",
+        Drain = "drain",
+    }
+}
+
+impl Verdict {
+    pub fn of<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        match findings.into_iter().map(|finding| finding.severity).max() {
+            None => Self::Ok,
+            Some(Severity::Warn) => Self::Warn,
+            Some(Severity::Unknown) => Self::Unknown,
+            Some(Severity::Degraded | Severity::Failed) => Self::Drain,
+        }
+    }
+
+    /// As Nagios plugins exit.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Ok => 0,
+            Self::Warn => 1,
+            Self::Drain => 2,
+            Self::Unknown => 3,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: Check,
+    /// `None` where the finding concerns the node.
+    pub gpu: Option<GpuRef>,
+    pub severity: Severity,
+    pub remedy: Remedy,
+    /// A word or two, short enough for `sinfo -R`.
+    pub cause: String,
+    /// The evidence and the threshold; reads on from the cause.
+    pub detail: String,
+}
+
+impl Finding {
+    pub fn unknown(check: Check, gpu: Option<GpuRef>, why: &str) -> Self {
+        Self {
+            check,
+            gpu,
+            severity: Severity::Unknown,
+            remedy: Remedy::None,
+            cause: check.name().into(),
+            detail: format!("not known: {why}"),
+        }
+    }
+
+    /// Whether this is the answer of the same check for the same device.
+    pub fn concerns(&self, check: Check, gpu: Option<&GpuRef>) -> bool {
+        self.check == check
+            && match (&self.gpu, gpu) {
+                (Some(ours), Some(theirs)) => ours.is(theirs),
+                (ours, theirs) => ours.is_none() && theirs.is_none(),
+            }
+    }
+
+    /// A needed reboot (as for a lost GPU) and a fabric fault break every GPU job. So may a fault on an unknown GPU.
+    pub fn touches_every_gpu(&self) -> bool {
+        self.remedy == Remedy::Reboot
+            || self.check == Check::Fabric
+            || self.gpu.as_ref().is_none_or(|gpu| gpu.uuid.is_none())
+    }
+
+    /// The device and the cause: `GPU3 Xid 79`.
+    pub fn headline(&self) -> String {
+        match &self.gpu {
+            Some(gpu) => format!("{gpu} {}", self.cause),
+            None => self.cause.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.headline(), self.detail)
+    }
+}

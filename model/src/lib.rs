@@ -1,0 +1,29 @@
+//! Every decision that gpuvet makes, as pure functions: no I/O, no clock.
+//!
+//! [`reading`] and [`kernel_log`] are the inputs. [`memory::Memory::observe`] runs the [`rules`] on them and keeps the
+//! [`ledger`] of open faults. [`policy`] turns the ledger into an action. [`goodput`] accounts for jobs.
+
+#![forbid(unsafe_code)]
+
+pub mod boards;
+pub mod config;
+pub mod finding;
+pub mod goodput;
+pub mod gres;
+pub mod history;
+pub mod hostlist;
+pub mod id;
+pub mod job;
+pub mod kernel_log;
+pub mod ledger;
+pub mod memory;
+pub mod policy;
+pub mod reading;
+pub mod reason;
+pub mod rules;
+mod table;
+pub mod time;
+pub mod xid;
+
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,221 @@
+//! Fixtures for this crate's tests.
+
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::finding::{Check, Finding, Remedy, Severity};
+use crate::goodput::{GpuSample, Interval, Meter, Record, Sample};
+use crate::gres::lines::logical_lines;
+use crate::gres::{DeviceFile, Promise};
+use crate::id::{BootId, GpuIdentity, GpuRef, GpuUuid, PciAddress};
+use crate::job::{End, EndStage, Job};
+use crate::kernel_log::{Batch, Event, XidDetail};
+use crate::memory::{Memory, Observation};
+use crate::reading::Reading::{NotApplicable, Value};
+use crate::reading::*;
+use crate::time::{Moment, Monotonic, UnixTime};
+
+pub fn h100(index: u32) -> Gpu {
+    let celsius = |degrees| Value(Celsius(degrees));
+    Gpu {
+        id: GpuIdentity {
+            index,
+            uuid: GpuUuid(format!("GPU-b850f46{index}-0000-0000-0000-000000000000")),
+            pci: PciAddress { domain: 0, bus: 0x4b + index as u8, device: 0 },
+            minor: Some(index),
+        },
+        name: "NVIDIA H100 80GB HBM3".into(),
+        pci_device_id: 0x2330,
+        mig: false,
+        busy_percent: Value(0),
+        power: Value(Milliwatts(69_000)),
+        energy: Value(Millijoules(1 << 40)),
+        clock_reasons: Value(ClockReasons(1)),
+        recovery_action: Value(0),
+        ecc: Ecc {
+            corrected: Value(0),
+            uncorrectable: Value(0),
+            remapped_rows: Value(RemappedRows::default()),
+            retired_pages: NotApplicable,
+            sram_threshold_exceeded: Value(false),
+        },
+        nvlink: NvLink {
+            links: Value(Links { up: 18, total: 18 }),
+            errors: Value(LinkErrors::default()),
+            fabric: Value(Fabric::Healthy),
+        },
+        thermal: Thermal {
+            gpu: celsius(30),
+            memory: celsius(35),
+            gpu_limit: celsius(87),
+            slowdown_limit: celsius(89),
+            memory_limit: celsius(95),
+        },
+    }
+}
+
+pub fn xid(index: u32, code: u32) -> Event {
+    Event::Xid { code, pci: Some(h100(index).id.pci), detail: XidDetail::Plain }
+}
+
+pub fn recovery_action(index: u32, action: u32) -> Event {
+    Event::Xid { code: 154, pci: Some(h100(index).id.pci), detail: XidDetail::RecoveryAction(action) }
+}
+
+pub fn off_the_bus(index: u32) -> Finding {
+    Finding {
+        check: Check::Xid,
+        gpu: Some(GpuRef::from(&h100(index).id)),
+        severity: Severity::Failed,
+        remedy: Remedy::Reboot,
+        cause: "Xid 79".into(),
+        detail: "fell off the bus".into(),
+    }
+}
+
+pub fn promise(slurm_conf: &str, gres_conf: &str) -> Option<Promise> {
+    Promise::parse("n1", &logical_lines(slurm_conf), &logical_lines(gres_conf), DeviceFile::named).unwrap()
+}
+
+fn moment(seconds: f64) -> Moment {
+    Moment {
+        boot: BootId("first".into()),
+        monotonic: Monotonic((seconds * 1e6) as u64),
+        wall: UnixTime((seconds * 1e3) as u64),
+    }
+}
+
+/// Four healthy H100s, to be broken by a test.
+pub struct Node {
+    pub gpus: Vec<Gpu>,
+    /// Stands in for the answer that `gpus` would give.
+    pub driver: Option<Driver>,
+    pub promise: Option<Promise>,
+    pub cold: bool,
+    pub config: Config,
+    pub now: Moment,
+    pub memory: Memory,
+    lost: Vec<Unreadable>,
+    log: Batch,
+}
+
+impl Node {
+    pub fn new() -> Self {
+        Self {
+            gpus: (0..4).map(h100).collect(),
+            driver: None,
+            promise: promise("", "Name=gpu File=/dev/nvidia[0-3]"),
+            cold: false,
+            config: Config::default(),
+            now: moment(1000.0),
+            memory: Memory::default(),
+            lost: Vec::new(),
+            log: Batch::default(),
+        }
+    }
+
+    pub fn log(&mut self, events: impl IntoIterator<Item = Event>) {
+        for event in events {
+            self.log.push(self.log.end.next, event);
+            self.log.end.next += 1;
+        }
+    }
+
+    pub fn lose(&mut self, index: u32) {
+        self.gpus.remove(index as usize);
+        self.lost.push(Unreadable { gpu: GpuRef { index: Some(index), ..GpuRef::default() }, trouble: Trouble::Lost });
+    }
+
+    pub fn reboot(&mut self) {
+        self.now.boot.0.push('+');
+        self.log = Batch::default();
+    }
+
+    pub fn after(&mut self, seconds: u64) -> &mut Self {
+        self.now.monotonic.0 += seconds * 1_000_000;
+        self.now.wall = self.now.wall.plus(Duration::from_secs(seconds));
+        self
+    }
+
+    /// The findings after one more pass, as `check severity remedy`.
+    pub fn pass(&mut self) -> String {
+        self.now.monotonic.0 += 1;
+        let devices = Devices { driver_version: None, gpus: self.gpus.clone(), unreadable: self.lost.clone() };
+        self.observe(Some(&Probe {
+            taken: self.now.monotonic,
+            driver: self.driver.clone().unwrap_or(Driver::Ready(devices)),
+        }));
+        let brief = |finding: &Finding| format!("{} {} {}", finding.check, finding.severity, finding.remedy);
+        self.memory.findings().into_iter().map(brief).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn pass_without_probe(&mut self) {
+        self.observe(None);
+    }
+
+    fn observe(&mut self, probe: Option<&Probe>) {
+        let batch = self.log.clone();
+        self.log = Batch::default();
+        self.log.end = batch.end;
+        let seen = Observation {
+            now: &self.now,
+            cold: self.cold,
+            probe,
+            log: Some(&batch),
+            promise: self.promise.as_ref(),
+            gpus_on_bus: false,
+            unreadable: &[],
+        };
+        self.memory.observe(&seen, &self.config);
+    }
+
+    pub fn reason(&self) -> String {
+        crate::reason::format(self.memory.findings()[0])
+    }
+}
+
+type Change = fn(&mut Gpu);
+
+/// Each case changes one GPU of a healthy node, and names the findings of the first pass.
+pub fn assert_cases(cases: &[(Change, &str)]) {
+    for (number, (change, expected)) in cases.iter().enumerate() {
+        let mut node = Node::new();
+        change(&mut node.gpus[0]);
+        assert_eq!(node.pass(), *expected, "case {number}");
+        for finding in node.memory.findings().into_iter().filter(|finding| finding.severity.drains()) {
+            assert!(crate::reason::format(finding)[..20].contains(&finding.headline()), "sinfo -R cuts {finding}");
+        }
+    }
+}
+
+/// GPU 0, drawing 360 W.
+pub fn sample(second: u64, busy_percent: u32) -> Sample {
+    let gpu = GpuSample {
+        uuid: h100(0).id.uuid,
+        busy_percent: Some(busy_percent),
+        sm_clock: Some(Megahertz(1980)),
+        max_sm_clock: Some(Megahertz(1980)),
+        clock_reasons: Some(ClockReasons(0)),
+        power: Some(Milliwatts(360_000)),
+        power_limit: Some(Milliwatts(700_000)),
+        default_power_limit: Some(Milliwatts(700_000)),
+        energy: None,
+    };
+    Sample { taken: Monotonic(second * 1_000_000), gpus: vec![gpu] }
+}
+
+/// A finished job on GPU 0.
+pub fn job(from: f64, to: f64) -> Job {
+    let end = Some(End { at: moment(to), stage: EndStage::Checked });
+    Job { id: 7, nodes: "n[1-2]".into(), gpus: vec![Some(h100(0).id.uuid)], started: moment(from), end, fault: None }
+}
+
+pub fn metered(node: &str, job: &Job, busy_percent: fn(u64) -> u32) -> Record {
+    let mut meter = Meter::default();
+    let mut second = job.started.wall.as_secs();
+    while !meter.is_complete(job) {
+        second += 1;
+        meter.count(job, &Interval::ending_with(&sample(second, busy_percent(second)), None, None));
+    }
+    meter.record(job, node)
+}

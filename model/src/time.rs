@@ -1,0 +1,56 @@
+//! Points in time. The caller reads the clocks.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::BootId;
+
+/// Wall-clock time in milliseconds since 1970. It can jump, so it only labels things and matches them to Slurm's rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct UnixTime(pub u64);
+
+impl UnixTime {
+    pub fn from_secs(seconds: u64) -> Self {
+        Self(seconds.saturating_mul(1000))
+    }
+
+    pub fn as_secs(self) -> u64 {
+        self.0 / 1000
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis() as u64))
+    }
+}
+
+/// Microseconds on a clock that never jumps. Comparable between processes, but only within one boot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Monotonic(pub u64);
+
+impl Monotonic {
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// One instant on all of a node's clocks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub boot: BootId,
+    pub monotonic: Monotonic,
+    pub wall: UnixTime,
+}
+
+/// A span for people, in its largest whole unit but one: `45 s`, `3 min`, `26 h`.
+pub fn describe(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ 0..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
