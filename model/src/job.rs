@@ -42,6 +42,19 @@ pub struct JobFault {
 }
 
 impl Job {
+    /// Returns whether the job was still running.
+    pub fn end(&mut self, at: &Moment, stage: EndStage) -> bool {
+        let running = self.end.is_none();
+        self.end.get_or_insert_with(|| End { at: at.clone(), stage });
+        running
+    }
+
+    /// The epilog has finished its check. Returns whether the job was waiting for that.
+    pub fn checked(&mut self) -> bool {
+        let checking = self.end.as_mut().filter(|end| end.stage == EndStage::Checking);
+        checking.map(|end| end.stage = EndStage::Checked).is_some()
+    }
+
     /// Keeps the first of the worst faults that hit the job. Returns whether anything changed.
     pub fn hit_by(&mut self, finding: &Finding) -> bool {
         let over = self.end.as_ref().is_some_and(|end| end.stage != EndStage::Checking);

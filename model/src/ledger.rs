@@ -114,6 +114,11 @@ impl Ledger {
         self.faults().into_iter().filter(|fault| fault.finding.severity.drains())
     }
 
+    /// Whether an event has come since the last probe.
+    pub fn awaits_probe(&self) -> bool {
+        self.draining().any(|fault| fault.repair == Repair::TooFresh)
+    }
+
     fn position(&self, check: Check, gpu: Option<&GpuRef>) -> Option<usize> {
         self.0.iter().position(|fault| fault.finding.concerns(check, gpu))
     }

@@ -37,7 +37,8 @@ pub fn meaning(code: u32, detail: XidDetail) -> Option<Meaning> {
 
 fn catalog(code: u32) -> Option<Meaning> {
     let warning = |text, application| Meaning { severity: Severity::Warn, remedy: Remedy::None, text, application };
-    let Some([_, class, remedy, text]) = crate::table::rows(TABLE).find(|[row, _, _, _]| row.parse() == Ok(code)) else {
+    let Some([_, class, remedy, text]) = crate::table::rows(TABLE).find(|[row, _, _, _]| row.parse() == Ok(code))
+    else {
         return Some(warning("not in the catalog", false));
     };
     match class {

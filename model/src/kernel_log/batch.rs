@@ -50,6 +50,11 @@ impl Batch {
         self.entries.is_empty()
     }
 
+    /// Leaves a batch that only moves the cursor.
+    pub fn forget_events(&mut self) {
+        self.entries.clear();
+    }
+
     /// The entries that nobody has judged yet; moves `cursor` past them. Several processes read the same log.
     pub fn unseen(&self, cursor: &mut Cursor) -> impl Iterator<Item = &Entry> + use<'_> {
         let continues = self.end.stream == cursor.stream && !self.rewound;

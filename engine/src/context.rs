@@ -1,0 +1,103 @@
+//! Where and as what this process runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs, io};
+
+use anyhow::{Context as _, Result, anyhow};
+use gpuvet_model::config::Config;
+use gpuvet_model::id::BootId;
+use gpuvet_model::time::Moment;
+use gpuvet_node::host;
+use gpuvet_node::store::{self, Store};
+use gpuvet_slurm::{Client, conf};
+use serde::{Deserialize, Serialize};
+
+const DEFAULT_CONFIG: &str = "/etc/gpuvet/gpuvet.toml";
+
+/// What a hook learns from Slurm and its arguments, and passes on to the watcher.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub node: String,
+    pub slurm_conf: Option<PathBuf>,
+    /// `None` for the default file, which need not exist.
+    pub config: Option<PathBuf>,
+    pub libexec: PathBuf,
+}
+
+impl Site {
+    pub fn config_file(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG))
+    }
+}
+
+pub struct Context {
+    pub site: Site,
+    pub config: Config,
+    pub boot: BootId,
+    store: Mutex<Option<Store>>,
+}
+
+impl Context {
+    pub fn discover(config: Option<&Path>) -> Result<Self> {
+        let config = config.map(std::path::absolute).transpose()?;
+        let mut context = Self::new(Site { node: conf::node_name(), slurm_conf: None, config, libexec: libexec()? })?;
+        context.site.slurm_conf = conf::find(context.config.paths.slurm_conf.as_deref());
+        Ok(context)
+    }
+
+    pub fn new(site: Site) -> Result<Self> {
+        let config = load_config(&site)?;
+        let boot = host::boot_id(&config.paths.procfs).context("cannot read the boot id")?;
+        Ok(Self { site, config, boot, store: Mutex::default() })
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment { boot: self.boot.clone(), monotonic: host::monotonic(), wall: host::wall() }
+    }
+
+    pub fn runtime(&self, name: &str) -> PathBuf {
+        self.config.paths.runtime.join(name)
+    }
+
+    pub fn slurm(&self) -> Client {
+        Client::new(&self.site.libexec.join("gpuvet-slurm"), self.site.slurm_conf.as_deref())
+    }
+
+    /// Opens the store when first needed, and again after any failure.
+    pub fn store<T>(&self, work: impl FnOnce(&mut Store) -> store::Result<T>) -> Result<T> {
+        let directory = &self.config.paths.state;
+        let mut slot = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome =
+            slot.take().filter(Store::is_current).map_or_else(|| Store::open(directory), Ok).and_then(|mut store| {
+                let outcome = work(&mut store)?;
+                *slot = Some(store);
+                Ok(outcome)
+            });
+        outcome.map_err(|error| anyhow!("cannot use the state in {}: {error}", directory.display()))
+    }
+}
+
+fn load_config(site: &Site) -> Result<Config> {
+    let path = site.config_file();
+    match fs::read_to_string(path) {
+        Ok(text) => {
+            Config::parse(&text).map_err(|error| anyhow!("{}:{}: {}", path.display(), error.line, error.message))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound && site.config.is_none() && !path.is_symlink() => {
+            Ok(Config::default())
+        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(anyhow!("{}: save the file as UTF-8", path.display()))
+        }
+        Err(error) => Err(anyhow!("cannot read {}: {error}", path.display())),
+    }
+}
+
+/// `PREFIX/libexec/gpuvet`, or in a build directory this program's own.
+fn libexec() -> Result<PathBuf> {
+    let program = env::current_exe().context("cannot find this program")?;
+    let directory = program.parent().unwrap_or(&program);
+    let installed = directory.with_file_name("libexec").join("gpuvet");
+    Ok(if directory.join("gpuvet-nvml").exists() { directory.into() } else { installed })
+}

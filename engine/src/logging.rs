@@ -1,0 +1,63 @@
+//! `tracing` to the journal, or else to syslog. Warnings also go to standard error, which slurmd logs.
+
+use std::io;
+use std::os::unix::net::UnixDatagram;
+
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::{self, MakeWriter};
+use tracing_subscriber::prelude::*;
+
+const IDENTIFIER: &str = "gpuvet";
+
+pub fn init() {
+    let journal = tracing_journald::layer().ok().map(|layer| layer.with_syslog_identifier(IDENTIFIER.into()));
+    let syslog = journal.is_none().then(|| fmt::layer().without_time().with_target(false).with_writer(Syslog));
+    let stderr = fmt::layer().without_time().with_target(false).with_writer(io::stderr.with_max_level(Level::WARN));
+    tracing_subscriber::registry().with(LevelFilter::INFO).with(journal).with(syslog).with(stderr).init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));
+}
+
+struct Syslog;
+
+struct Entry {
+    level: Level,
+}
+
+impl MakeWriter<'_> for Syslog {
+    type Writer = Entry;
+
+    fn make_writer(&self) -> Entry {
+        Entry { level: Level::INFO }
+    }
+
+    fn make_writer_for(&self, metadata: &Metadata) -> Entry {
+        Entry { level: *metadata.level() }
+    }
+}
+
+impl io::Write for Entry {
+    /// Takes one whole event. A syslog daemon that is absent or stuck must not hold up a job.
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        const DAEMON: u8 = 3 << 3;
+        let severity = match self.level {
+            Level::ERROR => 3,
+            Level::WARN => 4,
+            _ => 6,
+        };
+        let line = format!(
+            "<{}>{IDENTIFIER}[{}]: {}",
+            DAEMON | severity,
+            std::process::id(),
+            String::from_utf8_lossy(event).trim_start()
+        );
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        let _ = socket.send_to(line.as_bytes(), "/dev/log");
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

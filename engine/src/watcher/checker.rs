@@ -1,0 +1,70 @@
+//! The checks that no hook asks for.
+
+use std::sync::mpsc::Receiver;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpuvet_model::config::Mode;
+use gpuvet_model::finding::Check;
+use gpuvet_node::host;
+use gpuvet_node::kernel_log::KernelLog;
+
+use super::Bell;
+use super::backoff::Backoff;
+use crate::flow::{self, Trigger};
+use crate::{Context, recall};
+
+/// A flood of lines makes no more passes, and so calls to slurmctld, than this allows.
+const BETWEEN_EVENT_PASSES: Duration = Duration::from_millis(250);
+/// Hooks report a log that cannot be read.
+const REOPEN_AFTER: Duration = Duration::from_secs(5);
+
+/// This reader only rings the alarm. The pass reads from the stored cursor, so a failed one loses nothing.
+pub fn follow_log(context: &Context, checker: &Bell) {
+    loop {
+        let cursor = recall::load(context).memory.cursor(&context.boot);
+        if let Ok(mut log) = KernelLog::open(&context.config.paths.kernel_log, cursor) {
+            while let Ok(batch) = log.read(Instant::now() + BETWEEN_EVENT_PASSES) {
+                if batch.is_empty() {
+                    log.wait();
+                } else {
+                    flow::run(context, Trigger::Event);
+                    checker.ring();
+                    thread::sleep(BETWEEN_EVENT_PASSES);
+                }
+            }
+        }
+        thread::sleep(REOPEN_AFTER);
+    }
+}
+
+pub fn check_when_due(context: &Context, bell: &Receiver<()>) {
+    let probing = &context.config.probe;
+    let mut drains = Backoff::new(Duration::from_secs(1));
+    let mut own_check = None;
+    loop {
+        let memory = recall::load(context).memory;
+        // A reset can only be told from counters that were read after the fault.
+        let every = if memory.ledger.awaits_probe() {
+            probing.timeout.min(probing.at_least_every)
+        } else if memory.findings().iter().any(|finding| finding.check == Check::Driver) {
+            probing.at_least_every.min(probing.silent_after / 4)
+        } else {
+            probing.at_least_every
+        };
+        // Hooks give up on a slow driver, so their probes do not count while it is in doubt.
+        let by_anyone = memory.last_probe(&context.boot).filter(|_| every == probing.at_least_every);
+        let last = by_anyone.max(own_check);
+        let until_due = last.map_or(Duration::ZERO, |last| every.saturating_sub(host::monotonic().since(last)));
+        let undrained = context.config.mode == Mode::Enforce && memory.ledger.draining().any(|fault| !fault.shown);
+
+        if !drains.due(undrained.then_some(()), Instant::now()).is_empty() {
+            flow::run(context, Trigger::Event);
+        } else if until_due.is_zero() {
+            flow::run(context, Trigger::Watcher);
+            own_check = Some(host::monotonic());
+        } else {
+            let _ = bell.recv_timeout(drains.pause(until_due));
+        }
+    }
+}

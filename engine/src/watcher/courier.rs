@@ -1,0 +1,92 @@
+//! Sends each record in the outbox to its merger, again and again until a receipt removes it.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use gpuvet_model::hostlist;
+use gpuvet_model::time::UnixTime;
+use gpuvet_node::host;
+use gpuvet_node::store::Queued;
+use gpuvet_slurm::Client;
+use tracing::{error, warn};
+
+use super::backoff::Backoff;
+use super::message::{Message, SOCKET};
+use super::{jittered, merger, metering, orphans, report, slurm_deadline};
+use crate::Context;
+
+const KEEP_RECORDS: Duration = Duration::from_hours(7 * 24);
+/// slurmd forks for each message, so a wide job's nodes take turns.
+const STAGGER_PER_NODE: Duration = Duration::from_millis(3);
+
+pub fn run(context: &Context, bell: &Receiver<()>, merger: &Sender<merger::Event>, metering: &Sender<metering::Event>) {
+    let tidy_every = context.config.probe.at_least_every * 10;
+    let mut next_tidy = Instant::now() + jittered(tidy_every);
+    let mut backoff = Backoff::new(Duration::from_secs(2));
+    loop {
+        let mut courier = Courier { context, merger, slurm: context.slurm(), unreachable: BTreeSet::new() };
+        let outbox = context.store(|store| store.outbox()).inspect_err(|error| error!("{error}")).unwrap_or_default();
+        for queued in backoff.due(outbox, Instant::now()) {
+            report(courier.send(queued));
+        }
+        if Instant::now() >= next_tidy {
+            next_tidy = Instant::now() + jittered(tidy_every);
+            report(orphans::end_orphans(context, &mut courier.slurm, tidy_every));
+            let _ = metering.send(metering::Event::JobsChanged);
+            report(expire(context));
+        }
+        drop(courier);
+        let _ = bell.recv_timeout(backoff.pause(next_tidy.saturating_duration_since(Instant::now())));
+    }
+}
+
+struct Courier<'a> {
+    context: &'a Context,
+    merger: &'a Sender<merger::Event>,
+    slurm: Client,
+    /// A dead node costs a timeout, so each round tries it once.
+    unreachable: BTreeSet<String>,
+}
+
+impl Courier<'_> {
+    fn send(&mut self, queued: Queued) -> Result<()> {
+        let Some(record) = self.context.store(|store| store.queued_record(queued))? else { return Ok(()) };
+        let mut nodes = hostlist::expand(&record.nodes)?;
+        let place = nodes.iter().position(|node| *node == record.node).unwrap_or_else(|| {
+            nodes.push(record.node.clone());
+            nodes.len() - 1
+        });
+        // A merger that takes records but writes nothing is passed over. A job's nodes all move on at the same age.
+        let turn =
+            host::wall().since(queued.queued).div_duration_f64(self.context.config.goodput.merge_wait * 5) as usize;
+        let first = turn % nodes.len();
+        nodes.rotate_left(first);
+        std::thread::sleep(STAGGER_PER_NODE * place as u32);
+
+        let message = serde_json::to_string(&Message::Record(record.clone()))?;
+        for node in nodes {
+            if node == record.node {
+                return merger::accept(self.context, &record, self.merger);
+            }
+            if self.unreachable.contains(&node) {
+                continue;
+            }
+            match self.slurm.forward(&node, &self.context.runtime(SOCKET), message.clone(), slurm_deadline()) {
+                Ok(()) => return Ok(()),
+                Err(error) => warn!("job {}: {error}; trying its next node", record.job),
+            }
+            self.unreachable.insert(node);
+        }
+        bail!("job {}: no node takes its record", record.job)
+    }
+}
+
+fn expire(context: &Context) -> Result<()> {
+    let cutoff = UnixTime(host::wall().0.saturating_sub(KEEP_RECORDS.as_millis() as u64));
+    match context.store(|store| store.expire_records(cutoff))? {
+        0 => Ok(()),
+        dropped => bail!("dropped {dropped} job records that could not be written to slurmdbd for a week"),
+    }
+}

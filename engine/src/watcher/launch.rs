@@ -1,0 +1,84 @@
+//! The hooks' side: wake the watcher, or start one.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use gpuvet_node::wait;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use tracing::warn;
+
+use super::message::{self, Message, SOCKET};
+use crate::{Context, Site};
+
+const START_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) fn program(site: &Site) -> PathBuf {
+    site.libexec.join("gpuvet-watcher")
+}
+
+pub(super) fn command(site: &Site) -> Result<Command> {
+    let mut command = Command::new(program(site));
+    command.arg(serde_json::to_string(site)?);
+    Ok(command)
+}
+
+/// Returns whether a watcher is listening. Never blocks, even if that watcher has stopped.
+pub fn wake(context: &Context) -> Result<bool> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    let path = context.runtime(SOCKET);
+    match SocketAddrUnix::new(&path).and_then(|address| net::connect(&socket, &address)) {
+        Err(Errno::NOENT | Errno::CONNREFUSED) => return Ok(false),
+        connected => connected.with_context(|| format!("cannot connect to {}", path.display()))?,
+    }
+    Ok(net::send(&socket, &message::frame(&Message::Wake { site: context.site.clone() })?, SendFlags::NOSIGNAL).is_ok())
+}
+
+/// A `confined` hook is inside a job's cgroup, where a child of its own would die with the job.
+pub fn wake_or_start(context: &Context, confined: bool) -> Result<()> {
+    if wake(context)? {
+        return Ok(());
+    }
+    let watcher = command(&context.site)?;
+    if Path::new("/run/systemd/system").exists() {
+        match start_through_systemd(&watcher) {
+            Ok(()) => return Ok(()),
+            Err(error) => warn!("systemd did not start the watcher: {error:#}"),
+        }
+    }
+    ensure!(!confined, "this hook runs inside a job, so it is left to the next health check");
+    detached(watcher).spawn().with_context(|| program(&context.site).display().to_string())?;
+    // Slurm kills our process group when we exit. Once the watcher listens, it has left that.
+    let listening = wait::until(Instant::now() + START_PATIENCE, || wake(context).ok().filter(|&woken| woken));
+    listening.map(drop).context("it does not answer")
+}
+
+/// As a transient service, which a restart of slurmd does not take with it.
+fn start_through_systemd(watcher: &Command) -> Result<()> {
+    let mut command = Command::new("systemd-run");
+    command.env("PATH", "/usr/bin:/bin").args([
+        "--unit=gpuvet-watcher",
+        "--description=gpuvet watcher",
+        "--collect",
+        "--quiet",
+    ]);
+    command.arg(watcher.get_program()).args(watcher.get_args());
+    let mut child = detached(command).spawn()?;
+    let status = wait::until(Instant::now() + START_PATIENCE, || child.try_wait().transpose());
+    if status.is_none() {
+        child.kill()?;
+    }
+    let status = status.context("systemd-run did not finish")??;
+    // Of hooks that start together, all but one are told that the unit exists.
+    let exists = || Path::new("/run/systemd/transient/gpuvet-watcher.service").exists();
+    ensure!(status.success() || exists(), "systemd-run ended with {status}");
+    Ok(())
+}
+
+fn detached(mut command: Command) -> Command {
+    command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}

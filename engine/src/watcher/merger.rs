@@ -1,0 +1,145 @@
+//! Writes a job's comment once all of its nodes have reported, or the wait for them is over.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use gpuvet_model::goodput::{self, Attempt, Record, Update};
+use gpuvet_model::hostlist;
+use gpuvet_node::host;
+use gpuvet_node::store::Received;
+use gpuvet_slurm::Client;
+use tracing::{error, info, warn};
+
+use super::backoff::Backoff;
+use super::message::{Message, Receipt, SOCKET};
+use super::orphans::MOST_CLOCK_SKEW;
+use super::{report, slurm_deadline};
+use crate::Context;
+
+const USUAL_CLOCK_SKEW: Duration = Duration::from_secs(2);
+/// Lets a burst of records arrive before they are looked at.
+const GATHER: Duration = Duration::from_millis(100);
+
+pub enum Event {
+    NewRecord,
+    /// A record came again, so its sender missed the receipt.
+    ReceiptOwed(Receipt),
+}
+
+pub fn accept(context: &Context, record: &Record, merger: &Sender<Event>) -> Result<()> {
+    ensure!(record.version <= Record::VERSION, "{} sent a record from a newer gpuvet; upgrade this node", record.node);
+    let written = context.store(|store| store.receive(record, host::wall()))?;
+    let _ =
+        merger.send(if written { Event::ReceiptOwed(Receipt::of(record.job, &[record])) } else { Event::NewRecord });
+    Ok(())
+}
+
+pub fn run(context: &Context, events: &Receiver<Event>) {
+    let mut backoff = Backoff::new(Duration::from_millis(500));
+    let mut receipts = Vec::new();
+    let mut last_failure: Option<Instant> = None;
+    loop {
+        let settled = last_failure.is_none_or(|failure| failure.elapsed() >= context.config.goodput.merge_wait);
+        let mut merger = Merger { context, slurm: context.slurm(), settled };
+        receipts.drain(..).for_each(|receipt| report(merger.send(receipt)));
+        let unwritten =
+            context.store(|store| store.unwritten()).inspect_err(|error| error!("{error}")).unwrap_or_default();
+        let mut reachable = true;
+        for job in backoff.due(unwritten, Instant::now()).into_iter().map(|unwritten| unwritten.job) {
+            // With slurmdbd away, one timeout a round is enough.
+            let Some(Err(error)) = reachable.then(|| merger.merge_job(job)) else { continue };
+            warn!("job {job}: its goodput is kept for later: {error:#}");
+            if error.downcast_ref().is_some_and(gpuvet_slurm::Error::is_unreachable) {
+                (reachable, last_failure) = (false, Some(Instant::now()));
+            }
+        }
+        drop(merger);
+        if let Ok(first) = events.recv_timeout(backoff.pause(Duration::MAX)) {
+            std::thread::sleep(GATHER);
+            receipts.extend(std::iter::once(first).chain(events.try_iter()).filter_map(|event| match event {
+                Event::ReceiptOwed(receipt) => Some(receipt),
+                Event::NewRecord => None,
+            }));
+        }
+    }
+}
+
+struct Merger<'a> {
+    context: &'a Context,
+    slurm: Client,
+    /// False just after an outage of slurmdbd, when a merger that has all of a job's records should go first.
+    settled: bool,
+}
+
+impl Merger<'_> {
+    fn has_waited(&self, received: &Received) -> bool {
+        self.settled
+            && !received.written
+            && host::wall().since(received.received) >= self.context.config.goodput.merge_wait
+    }
+
+    fn merge_job(&mut self, job: u32) -> Result<()> {
+        let received = self.context.store(|store| store.received(job))?;
+        let width = |received: &Received| hostlist::expand(&received.record.nodes).map_or(0, |nodes| nodes.len());
+        let may_be_whole = received.last().is_some_and(|newest| received.len() >= width(newest));
+        if !may_be_whole && !received.iter().any(|received| received.written || self.has_waited(received)) {
+            return Ok(());
+        }
+
+        let attempts = self.slurm.attempts(job, self.context.config.goodput.field, slurm_deadline())?;
+        let assign = |received| {
+            // A row that is late in coming must not make us take an earlier attempt's.
+            let skew = if self.has_waited(received) || received.written { MOST_CLOCK_SKEW } else { USUAL_CLOCK_SKEW };
+            (goodput::attempt_of(&received.record, &attempts, skew), received)
+        };
+        let assigned: Vec<(Option<&Attempt>, &Received)> = received.iter().map(assign).collect();
+        for attempt in attempts.iter().filter(|attempt| attempt.end.is_some()) {
+            let share: Vec<&Received> =
+                assigned.iter().filter(|(own, _)| *own == Some(attempt)).map(|&(_, received)| received).collect();
+            self.merge_attempt(attempt, &share)?;
+        }
+        Ok(())
+    }
+
+    fn merge_attempt(&mut self, attempt: &Attempt, share: &[&Received]) -> Result<()> {
+        let all: Vec<&Record> = share.iter().map(|received| &received.record).collect();
+        // If a node's prolog ran twice, its later record is the one that saw the job.
+        let by_node: BTreeMap<&str, &Record> = all.iter().map(|&record| (record.node.as_str(), record)).collect();
+        let whole = by_node.len() >= attempt.node_count as usize;
+        let any_written = share.iter().any(|received| received.written);
+        if !share.iter().any(|received| !received.written && (whole || any_written || self.has_waited(received))) {
+            return Ok(());
+        }
+
+        let (job, field) = (attempt.job, self.context.config.goodput.field);
+        let comment = goodput::merge(attempt, &by_node.into_values().collect::<Vec<_>>());
+        match comment.update(&attempt.comment) {
+            Update::Write(text) => {
+                self.slurm.write_comment(attempt, field, &text, slurm_deadline())?;
+                info!("job {job}: {comment}");
+            }
+            Update::Keep => {}
+            Update::OwnedByJobstats => {
+                error!("job {job}: jobstats owns {field:?}, so set goodput.field to another; it had {comment}")
+            }
+        }
+        self.context.store(|store| store.mark_written(&all))?;
+        report(self.send(Receipt::of(job, &all)));
+        Ok(())
+    }
+
+    fn send(&mut self, receipt: Receipt) -> Result<()> {
+        receipt.apply(self.context)?;
+        let others =
+            receipt.records.iter().map(|(node, _)| node.as_str()).filter(|node| *node != self.context.site.node);
+        let (job, others) = (receipt.job, others.collect::<Vec<_>>().join(","));
+        if others.is_empty() {
+            return Ok(());
+        }
+        let message = serde_json::to_string(&Message::Written(receipt))?;
+        let sent = self.slurm.forward(&others, &self.context.runtime(SOCKET), message, slurm_deadline());
+        sent.with_context(|| format!("job {job}: a receipt was not delivered"))
+    }
+}

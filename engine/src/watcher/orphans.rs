@@ -1,0 +1,32 @@
+//! Ends the jobs whose epilog never reached gpuvet, which would otherwise keep NVML open for good.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use gpuvet_model::job::EndStage;
+use gpuvet_node::store::Durability;
+use gpuvet_slurm::Client;
+use tracing::warn;
+
+use super::slurm_deadline;
+use crate::Context;
+
+/// The most that munge lets two clocks differ by.
+pub const MOST_CLOCK_SKEW: Duration = Duration::from_mins(5);
+
+pub fn end_orphans(context: &Context, slurm: &mut Client, older_than: Duration) -> Result<()> {
+    for (_, job) in context.store(|store| store.jobs())? {
+        if job.end.is_some() || context.now().monotonic.since(job.started.monotonic) < older_than {
+            continue;
+        }
+        let running_since = slurm.running_since(job.id, slurm_deadline())?;
+        if running_since.is_none_or(|since| since.since(job.started.wall) > MOST_CLOCK_SKEW) {
+            warn!("job {} has ended without an epilog", job.id);
+            let now = context.now();
+            context.store(|store| {
+                store.change_jobs(Durability::Flushed, |other| *other == job && other.end(&now, EndStage::Missed))
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,11 @@
+//! `HealthCheckProgram=` in slurm.conf.
+
+use gpuvet_engine::flow::{self, Trigger};
+use gpuvet_engine::hook::{self, Outcome};
+
+fn main() -> std::process::ExitCode {
+    hook::main(|hook| {
+        hook.wake_watcher(&flow::run(&hook.context, Trigger::Interval));
+        Ok(Outcome::Proceed)
+    })
+}

@@ -1,0 +1,43 @@
+//! The only program that loads NVML. Its parent may give up on it at any time.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gpuvet_node::{nvml, prober, wait};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+const SAMPLE_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+fn main() -> io::Result<ExitCode> {
+    // Dying in the middle of a call has frozen GPUs, so SIGTERM only asks.
+    let stop = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&stop))?;
+    match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [mode, library, runtime] if mode == "probe" => prober::answer(library.as_ref(), runtime.as_ref(), &stop)?,
+        [mode, library, runtime] if mode == "sample" => sample(library.as_ref(), runtime.as_ref(), &stop)?,
+        _ => {
+            eprintln!("gpuvet-nvml is started by gpuvet's other programs; try `gpuvet check`");
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a sample each second and whenever input arrives, until input ends.
+fn sample(library: &Path, runtime: &Path, stop: &AtomicBool) -> io::Result<()> {
+    let _only_sampler = wait::try_lock(&runtime.join("sampler.lock"))?.ok_or(io::ErrorKind::ResourceBusy)?;
+    let nvml = nvml::start(library).map_err(|driver| io::Error::other(format!("{driver:?}")))?;
+    let sampler = nvml::Sampler::new(&nvml);
+    let input = io::stdin();
+    while !stop.load(Ordering::Relaxed) {
+        io::stdout().write_all((serde_json::to_string(&sampler.sample())? + "\n").as_bytes())?;
+        let asked = poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&SAMPLE_EVERY)) == Ok(1);
+        if asked && rustix::io::read(&input, &mut [0; 256])? == 0 {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! Clocks, the boot, and the PCI bus.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use gpuvet_model::id::BootId;
+use gpuvet_model::time::{Monotonic, UnixTime};
+use rustix::time::{ClockId, clock_gettime};
+
+pub fn monotonic() -> Monotonic {
+    let now = clock_gettime(ClockId::Boottime);
+    Monotonic((now.tv_sec * 1_000_000 + now.tv_nsec / 1000).cast_unsigned())
+}
+
+pub fn wall() -> UnixTime {
+    UnixTime(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub fn boot_id(procfs: &Path) -> io::Result<BootId> {
+    let path = procfs.join("sys/kernel/random/boot_id");
+    let id = fs::read_to_string(&path)
+        .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+    Ok(BootId(id.trim().into()))
+}
+
+pub fn uptime(procfs: &Path) -> Option<Duration> {
+    let text = fs::read_to_string(procfs.join("uptime")).ok()?;
+    Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+}
+
+/// Whether an NVIDIA display or 3D controller is on the bus, whatever the driver says.
+pub fn has_nvidia_gpu(sysfs: &Path) -> bool {
+    fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten().any(|device| {
+        let begins =
+            |name, start| fs::read_to_string(device.path().join(name)).is_ok_and(|text| text.starts_with(start));
+        begins("vendor", "0x10de") && begins("class", "0x03")
+    })
+}

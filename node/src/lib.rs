@@ -1,0 +1,8 @@
+//! This machine. Every source is under a path that the caller gives.
+
+pub mod host;
+pub mod kernel_log;
+pub mod nvml;
+pub mod prober;
+pub mod store;
+pub mod wait;

@@ -1,0 +1,226 @@
+//! One reading of every GPU.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gpuvet_model::id::{GpuIdentity, GpuRef, GpuUuid, PciAddress};
+use gpuvet_model::reading::{
+    Celsius, ClockReasons, Devices, Driver, Ecc, Gpu, LinkErrors, Links, Millijoules, Milliwatts, NvLink, Reading,
+    RetiredPages, Thermal, Trouble, Unreadable,
+};
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings as sys;
+
+use super::{ffi, fields as field};
+
+const MOST_LINKS: u32 = 36;
+const LINK_ACTIVE: i64 = 1;
+/// Blackwell powers idle links down.
+const LINK_ASLEEP: i64 = 2;
+
+/// `None` if `stop` was set before all GPUs had been read.
+pub fn probe(library: &Path, stop: &AtomicBool) -> Option<Driver> {
+    let nvml = match super::start(library) {
+        Ok(nvml) => nvml,
+        Err(driver) => return Some(driver),
+    };
+    let count = match nvml.device_count() {
+        Ok(count) => count,
+        Err(error) => return Some(Driver::Failing(error.to_string())),
+    };
+    let mut devices = Devices { driver_version: nvml.sys_driver_version().ok(), ..Devices::default() };
+    for index in 0..count {
+        if stop.load(Ordering::Relaxed) {
+            return None;
+        }
+        match read_gpu(&nvml, index) {
+            Ok(gpu) => devices.gpus.push(gpu),
+            Err(unreadable) => devices.unreadable.push(unreadable),
+        }
+    }
+    Some(Driver::Ready(devices))
+}
+
+fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu, Unreadable> {
+    let nameless = |error| {
+        let trouble = match error {
+            NvmlError::GpuLost | NvmlError::Unknown => Trouble::Lost,
+            NvmlError::ResetRequired => Trouble::ResetRequired,
+            other => Trouble::Other(other.to_string()),
+        };
+        Unreadable { gpu: GpuRef { index: Some(index), ..GpuRef::default() }, trouble }
+    };
+    let device = nvml.device_by_index(index).map_err(nameless)?;
+    let pci = device.pci_info().map_err(nameless)?;
+    let id = GpuIdentity {
+        index,
+        uuid: GpuUuid(device.uuid().map_err(nameless)?),
+        pci: PciAddress { domain: pci.domain, bus: pci.bus as u8, device: pci.device as u8 },
+        minor: device.minor_number().ok(),
+    };
+    let reader = Reader { device: &device, trouble: RefCell::default() };
+    let gpu = reader.gpu(id, (pci.pci_device_id >> 16) as u16);
+    match reader.trouble.take() {
+        Some(trouble) => Err(Unreadable { gpu: GpuRef::from(&gpu.id), trouble }),
+        None => Ok(gpu),
+    }
+}
+
+struct Reader<'a> {
+    device: &'a Device<'a>,
+    /// Set by any call that shows the whole GPU to be unusable.
+    trouble: RefCell<Option<Trouble>>,
+}
+
+impl Reader<'_> {
+    fn gpu(&self, id: GpuIdentity, pci_device_id: u16) -> Gpu {
+        let device = self.device;
+        let [recovery_action] = self.fields([field::RECOVERY_ACTION]);
+        Gpu {
+            id,
+            name: device.name().unwrap_or_default(),
+            pci_device_id,
+            mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
+            busy_percent: self.reading(device.utilization_rates()).map(|rates| rates.gpu),
+            power: self.reading(device.power_usage()).map(Milliwatts),
+            energy: self.reading(device.total_energy_consumption()).map(Millijoules),
+            clock_reasons: self.reading(ffi::clock_reasons(device)).map(ClockReasons),
+            recovery_action: recovery_action.map(|action| action as u32),
+            ecc: self.ecc(),
+            nvlink: self.nvlink(),
+            thermal: self.thermal(),
+        }
+    }
+
+    fn reading<T>(&self, result: Result<T, NvmlError>) -> Reading<T> {
+        use NvmlError::{FailedToLoadSymbol, FunctionNotFound, InvalidArg, NotSupported, UnexpectedVariant};
+        match result {
+            Ok(value) => Reading::Value(value),
+            // An old driver takes a field or struct that it does not know for an invalid argument.
+            Err(
+                NotSupported
+                | FailedToLoadSymbol(_)
+                | FunctionNotFound
+                | InvalidArg
+                | UnexpectedVariant(
+                    sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+                    | sys::nvmlReturn_enum_NVML_ERROR_DEPRECATED,
+                ),
+            ) => Reading::NotApplicable,
+            Err(error) => {
+                match error {
+                    NvmlError::GpuLost => _ = self.trouble.borrow_mut().insert(Trouble::Lost),
+                    NvmlError::ResetRequired => _ = self.trouble.borrow_mut().get_or_insert(Trouble::ResetRequired),
+                    _ => {}
+                }
+                Reading::Unknown(error.to_string())
+            }
+        }
+    }
+
+    fn batch(&self, wanted: impl ExactSizeIterator<Item = (u32, u32)>) -> Vec<Reading<i64>> {
+        let count = wanted.len();
+        match self.reading(ffi::fields(self.device, wanted)) {
+            Reading::Value(values) => values.into_iter().map(|value| self.reading(value)).collect(),
+            failure => vec![failure.map(|_| 0); count],
+        }
+    }
+
+    fn fields<const N: usize>(&self, ids: [u32; N]) -> [Reading<i64>; N] {
+        let mut values = self.batch(ids.into_iter().map(|id| (id, 0))).into_iter();
+        std::array::from_fn(|_| values.next().unwrap_or_default())
+    }
+
+    fn ecc(&self) -> Ecc {
+        let volatile = |kind| self.reading(self.device.total_ecc_errors(kind, EccCounter::Volatile));
+        let [single, double, pending] =
+            self.fields([field::RETIRED_SINGLE_BIT, field::RETIRED_DOUBLE_BIT, field::RETIRED_PENDING]);
+        Ecc {
+            corrected: volatile(MemoryError::Corrected),
+            uncorrectable: volatile(MemoryError::Uncorrected),
+            remapped_rows: self.reading(ffi::remapped_rows(self.device)),
+            retired_pages: sum([single, double])
+                .and_then(|count| pending.map(|pending| RetiredPages { count, pending: pending != 0 })),
+            sram_threshold_exceeded: self.reading(ffi::sram_threshold_exceeded(self.device)),
+        }
+    }
+
+    fn nvlink(&self) -> NvLink {
+        let [count] = self.fields([field::LINK_COUNT]);
+        let total = count.value().map_or(MOST_LINKS, |count| count.clamp(0, MOST_LINKS.into()) as u32);
+        let links = if total == 0 { Reading::NotApplicable } else { self.links(total) };
+        let errors = links.clone().and_then(|links| self.link_errors(links.total));
+        NvLink { links, errors, fabric: self.reading(ffi::fabric(self.device)) }
+    }
+
+    fn links(&self, most: u32) -> Reading<Links> {
+        let states = self.batch((0..most).map(|link| (field::LINK_STATE, link))).into_iter().zip(0..);
+        let states: Vec<_> =
+            states.map(|(state, link)| state.or_else(|| self.reading(ffi::link_state(self.device, link)))).collect();
+        let total = states.iter().rposition(|state| state.value().is_some()).map_or(0, |last| last as u32 + 1);
+        let up = states.into_iter().map(|state| state.map(|state| matches!(state, LINK_ACTIVE | LINK_ASLEEP).into()));
+        sum(up).map(|up| Links { up: up as u32, total })
+    }
+
+    /// Each generation has its own counters.
+    fn link_errors(&self, links: u32) -> Reading<LinkErrors> {
+        let over_links = |id| sum(self.batch((0..links).map(|link| (id, link))));
+        let [flit, data, replay, recovery] =
+            self.fields([field::FLIT_CRC_TOTAL, field::DATA_CRC_TOTAL, field::REPLAY_TOTAL, field::RECOVERY_TOTAL]);
+        let crc = sum([flit, data])
+            .or_else(|| over_links(field::LINK_CRC))
+            .or_else(|| over_links(field::LINK_EFFECTIVE_ERRORS));
+        let replay = sum([replay]).or_else(|| over_links(field::LINK_REPLAY));
+        let recovery = sum([recovery])
+            .or_else(|| over_links(field::LINK_RECOVERY))
+            .or_else(|| over_links(field::LINK_RECOVERY_EVENTS));
+        let or_zero = |counter: Reading<u64>| counter.or_else(|| Reading::Value(0));
+        crc.and_then(|crc| {
+            or_zero(replay).and_then(|replay| or_zero(recovery).map(|recovery| LinkErrors { crc, replay, recovery }))
+        })
+    }
+
+    fn thermal(&self) -> Thermal {
+        let gpu =
+            self.reading(self.device.temperature(TemperatureSensor::Gpu)).map(|degrees| Celsius(degrees.cast_signed()));
+        let [memory, slowdown_margin, limit_margin] =
+            self.fields([field::MEMORY_TEMPERATURE, field::SLOWDOWN_MARGIN, field::GPU_MAX_MARGIN]);
+        let absolute = |threshold| {
+            // Some drivers give a margin here, which as a temperature would make every GPU too hot.
+            let plausible =
+                |degrees: u32| (50..=130).contains(&degrees).then_some(Celsius(degrees.cast_signed())).into();
+            self.reading(self.device.temperature_threshold(threshold)).and_then(plausible)
+        };
+        // From Ada on, limits are given as the margin at which they are reached.
+        let margin = self.reading(ffi::thermal_margin(self.device)).value();
+        let limit = |at_margin: Reading<i64>, threshold| {
+            let relative =
+                || Some(Celsius(gpu.value()?.0.checked_add(margin?)?.checked_sub(at_margin.value()? as i32)?));
+            Reading::from(relative()).or_else(|| absolute(threshold))
+        };
+        Thermal {
+            // Boards with no memory sensor read 0.
+            memory: memory.and_then(|degrees| (degrees > 0).then_some(Celsius(degrees as i32)).into()),
+            gpu_limit: limit(limit_margin, TemperatureThreshold::GpuMax),
+            slowdown_limit: limit(slowdown_margin, TemperatureThreshold::Slowdown),
+            memory_limit: absolute(TemperatureThreshold::MemoryMax),
+            gpu,
+        }
+    }
+}
+
+/// Unknown if any part is; not applicable if every part is.
+fn sum(parts: impl IntoIterator<Item = Reading<i64>>) -> Reading<u64> {
+    let mut total = None;
+    for part in parts {
+        match part {
+            Reading::Value(value) => total = Some(value.cast_unsigned().saturating_add(total.unwrap_or(0))),
+            Reading::Unknown(why) => return Reading::Unknown(why),
+            Reading::NotApplicable => {}
+        }
+    }
+    total.into()
+}

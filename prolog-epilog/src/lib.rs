@@ -1,0 +1,84 @@
+//! A job's two ends.
+
+#![forbid(unsafe_code)]
+
+mod once;
+
+use std::env;
+
+use anyhow::{Context as _, Result};
+use gpuvet_engine::flow::{self, Trigger};
+use gpuvet_engine::hook::{Hook, Outcome};
+use gpuvet_engine::watcher;
+use gpuvet_model::config::Mode;
+use gpuvet_model::job::{EndStage, Job};
+use gpuvet_model::{gres, policy};
+use gpuvet_node::store::Durability;
+use once::once;
+use tracing::{error, warn};
+
+pub fn prolog(hook: &Hook) -> Result<Outcome> {
+    let id = job_id()?;
+    Ok(once(hook, "prolog", id, || begin(hook, id)))
+}
+
+/// Never fails: Slurm would drain the node under a reason of its own.
+pub fn epilog(hook: &Hook) -> Result<Outcome> {
+    let id = job_id()?;
+    Ok(once(hook, "epilog", id, || end(hook, id)))
+}
+
+fn job_id() -> Result<u32> {
+    env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok()).context("SLURM_JOB_ID is not set to a job's number")
+}
+
+fn begin(hook: &Hook, id: u32) -> Outcome {
+    let context = &hook.context;
+    let pass = flow::run(context, Trigger::Job);
+    let variable = |name| env::var(name).unwrap_or_default();
+    let (positions, visible) = (variable("SLURM_JOB_GPUS"), variable("CUDA_VISIBLE_DEVICES"));
+    let gpus = gres::job_gpus(&positions, &visible, pass.promise.as_ref(), &pass.memory.inventory());
+    let refusal = policy::refusal(&pass.memory, &gpus, pass.slurm_answered);
+    if gpus.contains(&None) {
+        warn!("job {id}: cannot tell which GPUs are at positions {positions} of Slurm's list");
+    }
+
+    if !gpus.is_empty() {
+        let fault = refusal.or(policy::fault_touching(&pass.memory, &gpus));
+        let mut job =
+            Job { id, nodes: variable("SLURM_NODELIST"), gpus, started: context.now(), end: None, fault: None };
+        fault.inspect(|fault| _ = job.hit_by(fault));
+        let stored = context.store(|store| store.add_job(&job));
+        stored.unwrap_or_else(|error| error!("job {id} will have no goodput from this node: {error}"));
+    }
+    hook.wake_watcher(&pass);
+
+    match (refusal, context.config.mode) {
+        (None, _) => Outcome::Proceed,
+        (Some(fault), Mode::Observe) => {
+            warn!("observe mode, would refuse job {id}: {fault}");
+            Outcome::Proceed
+        }
+        (Some(fault), Mode::Enforce) => {
+            error!("refusing job {id}: {fault}");
+            Outcome::RefuseJob
+        }
+    }
+}
+
+fn end(hook: &Hook, id: u32) -> Outcome {
+    let context = &hook.context;
+    let change = |durability, change: &dyn Fn(&mut Job) -> bool| {
+        let changed = context.store(|store| store.change_jobs(durability, |job| job.id == id && change(job)));
+        changed.unwrap_or_else(|error| error!("job {id}: {error}"));
+    };
+    // The meter stops first, so that the time of the check does not count as the job's idle time.
+    let now = context.now();
+    change(Durability::Flushed, &|job| job.end(&now, EndStage::Checking));
+    let _ = watcher::wake(context);
+
+    let pass = flow::run(context, Trigger::Job);
+    change(Durability::Cached, &Job::checked);
+    hook.wake_watcher(&pass);
+    Outcome::Proceed
+}

@@ -1,0 +1,38 @@
+#include "shim.h"
+
+#define STEP_IDS_NAME_JOBS (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0))
+
+extern slurm_conf_t slurm_conf;
+
+char *gpuvet_cluster_name(void)
+{
+	return slurm_conf.cluster_name;
+}
+
+slurm_selected_step_t gpuvet_select_job(uint32_t job_id, uint32_t array_task_id)
+{
+	slurm_selected_step_t selected = {
+		.array_task_id = array_task_id,
+		.het_job_offset = NO_VAL,
+		.step_id = { .job_id = job_id, .step_id = NO_VAL, .step_het_comp = NO_VAL },
+	};
+	return selected;
+}
+
+int gpuvet_load_job(job_info_msg_t **answer, uint32_t job_id)
+{
+#if STEP_IDS_NAME_JOBS
+	return slurm_load_job(answer, gpuvet_select_job(job_id, NO_VAL).step_id, SHOW_ALL);
+#else
+	return slurm_load_job(answer, job_id, SHOW_ALL);
+#endif
+}
+
+uint32_t gpuvet_job_id(const slurm_job_info_t *job)
+{
+#if STEP_IDS_NAME_JOBS
+	return job->step_id.job_id;
+#else
+	return job->job_id;
+#endif
+}

@@ -1,0 +1,37 @@
+/* What bindgen cannot take from Slurm's headers: macros, and what differs between releases. */
+
+#include <slurm/slurm.h>
+#include <slurm/slurm_version.h>
+#include <slurm/slurmdb.h>
+#include <slurm/spank.h>
+
+#define EXPOSE(name) static const uint32_t GPUVET_##name = name
+
+EXPOSE(NO_VAL);
+EXPOSE(SHOW_ALL);
+EXPOSE(NODE_STATE_BASE);
+EXPOSE(NODE_STATE_DRAIN);
+EXPOSE(NODE_STATE_UNDRAIN);
+EXPOSE(NODE_STATE_FAIL);
+EXPOSE(NODE_STATE_REBOOT_REQUESTED);
+EXPOSE(NODE_STATE_REBOOT_ISSUED);
+EXPOSE(NODE_STATE_INVALID_REG);
+EXPOSE(JOB_STATE_BASE);
+EXPOSE(JOB_COMPLETING);
+EXPOSE(JOBCOND_FLAG_DUP);
+EXPOSE(JOBCOND_FLAG_NO_STEP);
+EXPOSE(JOBCOND_FLAG_NO_TRUNC);
+EXPOSE(JOBCOND_FLAG_NO_WHOLE_HETJOB);
+EXPOSE(JOBCOND_FLAG_NO_DEFAULT_USAGE);
+EXPOSE(SLURMDB_JOB_FLAG_NOTSET);
+EXPOSE(ESLURM_INVALID_JOB_ID);
+
+/* Exported by every release, but in no public header. */
+int slurm_forward_data(char **nodelist, char *address, uint32_t len, const char *data);
+char *slurm_xstrdup(const char *text);
+void slurm_xfree(void **pointer);
+
+char *gpuvet_cluster_name(void);
+int gpuvet_load_job(job_info_msg_t **answer, uint32_t job_id);
+uint32_t gpuvet_job_id(const slurm_job_info_t *job);
+slurm_selected_step_t gpuvet_select_job(uint32_t job_id, uint32_t array_task_id);

@@ -1,0 +1,125 @@
+//! Calls to slurmdbd.
+
+use std::ffi::{c_char, c_void};
+use std::ptr;
+
+use gpuvet_model::config::CommentField;
+use gpuvet_model::goodput::Attempt;
+use gpuvet_model::time::UnixTime;
+use gpuvet_slurm::protocol::NO_SLURMDBD;
+use slurm_sys as sys;
+
+use super::list::List;
+use super::{Slurm, c_str, c_string, check, describe, errno, text};
+use crate::Result;
+
+pub struct Accounting {
+    connection: *mut c_void,
+    /// The number under which allocations list `gres/gpu`.
+    gpu_tres: Option<u32>,
+}
+
+impl Accounting {
+    pub fn connect(_: &Slurm) -> Result<Self> {
+        // SAFETY: libslurm is initialised. The query returns a list of TRES records, with C strings, for us to own.
+        unsafe {
+            let connection = sys::slurmdb_connection_get(ptr::null_mut());
+            let all = sys::slurmdb_tres_get(
+                connection,
+                &mut sys::slurmdb_tres_cond_t { count: u64::MAX - 1, ..Default::default() },
+            );
+            let all = List::<sys::slurmdb_tres_rec_t>::adopt(all).ok_or_else(|| describe(NO_SLURMDBD, errno()))?;
+            let gpu = all.items().into_iter().find(|tres| c_str(tres.type_) == c"gres" && c_str(tres.name) == c"gpu");
+            Ok(Self { connection, gpu_tres: gpu.map(|tres| tres.id) })
+        }
+    }
+
+    pub fn attempts(&self, job: u32, field: CommentField) -> Result<Vec<Attempt>> {
+        let rows = with_condition(job, sys::GPUVET_NO_VAL, |condition| {
+            // SAFETY: the connection and condition are valid, and the list of jobs is ours.
+            let rows =
+                unsafe { List::<sys::slurmdb_job_rec_t>::adopt(sys::slurmdb_jobs_get(self.connection, condition)) };
+            rows.ok_or_else(|| describe("reading the job from slurmdbd", errno()))
+        })?;
+        // An array's id also matches all of its tasks.
+        let rows = rows.items().into_iter().filter(|row| row.jobid == job && row.start > 0);
+        rows.map(|row| self.attempt(*row, field)).collect()
+    }
+
+    fn attempt(&self, mut row: sys::slurmdb_job_rec_t, field: CommentField) -> Result<Attempt> {
+        // SAFETY: these are null or C strings, in a row whose list is alive.
+        let (nodes, tres, comment) =
+            unsafe { (text(row.nodes), text(row.tres_alloc_str), c_str(*slot(&mut row, field))) };
+        let allocated = |id: u32| tres.split(',').find_map(|pair| pair.strip_prefix(&format!("{id}="))?.parse().ok());
+        Ok(Attempt {
+            job: row.jobid,
+            array_task: (row.array_task_id != sys::GPUVET_NO_VAL).then_some((row.array_job_id, row.array_task_id)),
+            state: row.state,
+            node_failed: row.state == sys::JOB_NODE_FAIL,
+            start: UnixTime::from_secs(row.start.cast_unsigned()),
+            end: (row.end > 0).then(|| UnixTime::from_secs(row.end.cast_unsigned())),
+            nodes,
+            node_count: row.alloc_nodes,
+            gpus: self.gpu_tres.and_then(allocated),
+            // Writing a repaired copy back would change someone's text.
+            comment: comment.to_str().map_err(|_| format!("the comment of job {} is not UTF-8", row.jobid))?.into(),
+        })
+    }
+
+    /// Returns how many rows would change. Follow with [`Self::finish`].
+    pub fn modify(&self, attempt: &Attempt, field: CommentField, value: &str) -> Result<usize> {
+        let end = attempt.end.ok_or("the attempt has not ended")?.as_secs().cast_signed();
+        let (state, value) = (c_string(&attempt.state.to_string())?, c_string(value)?);
+        let mut change = sys::slurmdb_job_rec_t { derived_ec: sys::GPUVET_NO_VAL, ..Default::default() };
+        *slot(&mut change, field) = value.as_ptr().cast_mut();
+        let (job, task) = attempt.array_task.unwrap_or((attempt.job, sys::GPUVET_NO_VAL));
+        // SAFETY: `state` and `value` outlive the call, and the list of changed rows is ours.
+        with_condition(job, task, |condition| unsafe {
+            // Of a requeued job's rows, this picks the one that ended so at that second.
+            let states = List::of(state.as_ptr());
+            (condition.state_list, condition.usage_start, condition.usage_end) = (states.as_ptr(), end, end);
+            let changed = List::<c_char>::adopt(sys::slurmdb_job_modify(self.connection, condition, &mut change));
+            changed.map(|rows| rows.items().len()).ok_or_else(|| describe("writing the comment", errno()))
+        })
+    }
+
+    /// Commits, or rolls back.
+    pub fn finish(&self, commit: bool) -> Result<()> {
+        // SAFETY: the connection is valid.
+        check("committing the comment", unsafe { sys::slurmdb_connection_commit(self.connection, commit) })
+    }
+}
+
+impl Drop for Accounting {
+    fn drop(&mut self) {
+        // SAFETY: the connection is valid, and this is its last use.
+        unsafe { sys::slurmdb_connection_close(&mut self.connection) };
+    }
+}
+
+fn slot(row: &mut sys::slurmdb_job_rec_t, field: CommentField) -> &mut *mut c_char {
+    match field {
+        CommentField::SystemComment => &mut row.system_comment,
+        CommentField::AdminComment => &mut row.admin_comment,
+        CommentField::Comment => &mut row.derived_es,
+    }
+}
+
+/// Lends out a condition that selects every attempt of one job on this cluster.
+fn with_condition<T>(job: u32, array_task: u32, query: impl FnOnce(&mut sys::slurmdb_job_cond_t) -> T) -> T {
+    // SAFETY: this only fills in a struct.
+    let selected = unsafe { sys::gpuvet_select_job(job, array_task) };
+    // SAFETY: `selected` outlives its list, and the cluster's name lasts as long as the process.
+    let (steps, clusters) = unsafe { (List::of(&raw const selected), List::of(sys::gpuvet_cluster_name())) };
+    query(&mut sys::slurmdb_job_cond_t {
+        cluster_list: clusters.as_ptr(),
+        step_list: steps.as_ptr(),
+        db_flags: sys::GPUVET_SLURMDB_JOB_FLAG_NOTSET,
+        flags: sys::GPUVET_JOBCOND_FLAG_DUP
+            | sys::GPUVET_JOBCOND_FLAG_NO_STEP
+            | sys::GPUVET_JOBCOND_FLAG_NO_TRUNC
+            | sys::GPUVET_JOBCOND_FLAG_NO_WHOLE_HETJOB
+            | sys::GPUVET_JOBCOND_FLAG_NO_DEFAULT_USAGE,
+        ..Default::default()
+    })
+}

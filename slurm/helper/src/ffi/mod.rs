@@ -1,0 +1,60 @@
+//! Safe calls into libslurm.
+
+mod accounting;
+mod controller;
+mod list;
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::io;
+
+pub use accounting::Accounting;
+
+use crate::Result;
+
+/// Proof that libslurm has read its configuration.
+pub struct Slurm(());
+
+impl Slurm {
+    /// Exits the process if slurm.conf is bad.
+    pub fn init() -> Self {
+        // SAFETY: a null path asks for the default search.
+        unsafe { slurm_sys::slurm_init(std::ptr::null()) };
+        Self(())
+    }
+}
+
+fn errno() -> c_int {
+    io::Error::last_os_error().raw_os_error().unwrap_or_default()
+}
+
+fn describe(doing: &str, code: c_int) -> String {
+    // SAFETY: slurm_strerror takes any number, and returns a string that stays valid.
+    format!("{doing}: {}", unsafe { text(slurm_sys::slurm_strerror(code)) })
+}
+
+/// libslurm returns either an error's number, or -1 with the number in errno.
+fn check(doing: &str, code: c_int) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(describe(doing, errno())),
+        code => Err(describe(doing, code)),
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|error| error.to_string())
+}
+
+/// # Safety
+/// `pointer` is null or a C string that outlives `'a`.
+unsafe fn c_str<'a>(pointer: *const c_char) -> &'a CStr {
+    // SAFETY: as the caller promises.
+    if pointer.is_null() { c"" } else { unsafe { CStr::from_ptr(pointer) } }
+}
+
+/// # Safety
+/// `pointer` is null or a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: as the caller promises; the text is copied at once.
+    unsafe { c_str(pointer) }.to_string_lossy().into_owned()
+}

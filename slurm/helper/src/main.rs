@@ -1,0 +1,63 @@
+//! Answers [`Request`]s from standard input through libslurm, until its client leaves or kills it.
+
+#[allow(unsafe_code)]
+mod ffi;
+
+use std::io::{self, BufRead, Write};
+
+use ffi::{Accounting, Slurm};
+use gpuvet_model::config::CommentField;
+use gpuvet_model::goodput::Attempt;
+use gpuvet_slurm::protocol::Request;
+use serde::Serialize;
+
+type Result<T> = std::result::Result<T, String>;
+
+fn main() -> io::Result<()> {
+    let slurm = Slurm::init();
+    let mut accounting = None;
+    for line in io::stdin().lock().lines() {
+        match serde_json::from_str(&line?)? {
+            Request::NodeState { node } => answer(slurm.node_state(&node)),
+            Request::Drain { node, reason } => answer(slurm.drain(&node, &reason)),
+            Request::Undrain { node } => answer(slurm.undrain(&node)),
+            Request::RunningSince { job } => answer(slurm.running_since(job)),
+            Request::Forward { nodes, socket, message } => answer(slurm.forward(&nodes, &socket, &message)),
+            Request::Attempts { job, field } => {
+                answer(connected(&slurm, &mut accounting).and_then(|database| database.attempts(job, field)))
+            }
+            Request::WriteComment { attempt, field, text } => {
+                answer(connected(&slurm, &mut accounting).and_then(|database| write(database, &attempt, field, &text)))
+            }
+        }?;
+    }
+    Ok(())
+}
+
+fn connected<'a>(slurm: &Slurm, accounting: &'a mut Option<Accounting>) -> Result<&'a Accounting> {
+    match accounting {
+        Some(database) => Ok(database),
+        None => Ok(accounting.insert(Accounting::connect(slurm)?)),
+    }
+}
+
+fn write(database: &Accounting, attempt: &Attempt, field: CommentField, text: &str) -> Result<()> {
+    let rows = database.modify(attempt, field, &escape_sql(text))?;
+    database.finish(rows == 1)?;
+    if rows != 1 {
+        return Err(format!("the comment for job {} would have changed {rows} rows", attempt.job));
+    }
+    let expected = Attempt { comment: text.into(), ..attempt.clone() };
+    let stored = database.attempts(attempt.job, field)?.contains(&expected);
+    stored.then_some(()).ok_or_else(|| format!("the comment for job {} read back differently", attempt.job))
+}
+
+/// slurmdbd puts a modified comment into its SQL as it is, and the text that we keep may be a user's.
+fn escape_sql(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\'', r"\'").replace('"', "\\\"")
+}
+
+fn answer(result: Result<impl Serialize>) -> io::Result<()> {
+    // One write, on a line of its own, so that libslurm's messages cannot split it.
+    io::stdout().write_all(format!("\n{}\n", serde_json::to_string(&result)?).as_bytes())
+}

@@ -1,0 +1,187 @@
+//! Calls to Slurm, each with a deadline.
+
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::Instant;
+
+use gpuvet_model::config::CommentField;
+use gpuvet_model::goodput::Attempt;
+use gpuvet_model::policy::NodeState;
+use gpuvet_model::time::UnixTime;
+use serde::de::DeserializeOwned;
+
+use crate::protocol::Request;
+
+/// Marks the helper's answers among whatever libslurm and the dynamic loader print.
+const ANSWER: [&str; 2] = ["{\"Ok\":", "{\"Err\":"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {}: {source}", helper.display())]
+    Start { helper: PathBuf, source: io::Error },
+    #[error("Slurm did not answer in time")]
+    Timeout,
+    #[error("the Slurm helper stopped: {0}")]
+    Stopped(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    /// Whether other calls would fail too, as against this one being at fault.
+    pub fn is_unreachable(&self) -> bool {
+        !matches!(self, Self::Refused(why) if !why.starts_with(crate::protocol::NO_SLURMDBD))
+    }
+}
+
+/// Starts the helper at the first call, and again after a call that failed.
+pub struct Client {
+    program: PathBuf,
+    slurm_conf: Option<PathBuf>,
+    helper: Option<Helper>,
+}
+
+impl Client {
+    pub fn new(program: &Path, slurm_conf: Option<&Path>) -> Self {
+        Self { program: program.into(), slurm_conf: slurm_conf.map(Into::into), helper: None }
+    }
+
+    pub fn node_state(&mut self, node: &str, deadline: Instant) -> Result<NodeState, Error> {
+        self.call(&Request::NodeState { node: node.into() }, deadline)
+    }
+
+    pub fn drain(&mut self, node: &str, reason: &str, deadline: Instant) -> Result<(), Error> {
+        self.call(&Request::Drain { node: node.into(), reason: reason.into() }, deadline)
+    }
+
+    pub fn undrain(&mut self, node: &str, deadline: Instant) -> Result<(), Error> {
+        self.call(&Request::Undrain { node: node.into() }, deadline)
+    }
+
+    /// When the job's present attempt began; `None` if it holds no nodes.
+    pub fn running_since(&mut self, job: u32, deadline: Instant) -> Result<Option<UnixTime>, Error> {
+        self.call(&Request::RunningSince { job }, deadline)
+    }
+
+    /// The job's rows in the accounting database that have started.
+    pub fn attempts(&mut self, job: u32, field: CommentField, deadline: Instant) -> Result<Vec<Attempt>, Error> {
+        self.call(&Request::Attempts { job, field }, deadline)
+    }
+
+    /// Replaces the field of exactly this finished attempt, and reads it back.
+    pub fn write_comment(
+        &mut self,
+        attempt: &Attempt,
+        field: CommentField,
+        text: &str,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        self.call(&Request::WriteComment { attempt: attempt.clone(), field, text: text.into() }, deadline)
+    }
+
+    /// Has slurmd on each of `nodes` write `message` to a Unix socket. Success does not mean that it was stored.
+    pub fn forward(&mut self, nodes: &str, socket: &Path, message: String, deadline: Instant) -> Result<(), Error> {
+        self.call(&Request::Forward { nodes: nodes.into(), socket: socket.display().to_string(), message }, deadline)
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, request: &Request, deadline: Instant) -> Result<T, Error> {
+        let mut helper = match self.helper.take() {
+            Some(helper) => helper,
+            None => Helper::start(&self.program, self.slurm_conf.as_deref())
+                .map_err(|source| Error::Start { helper: self.program.clone(), source })?,
+        };
+        let answer = helper.ask(request, deadline)?;
+        let answer: Result<T, String> =
+            serde_json::from_str(&answer).map_err(|error| Error::Stopped(error.to_string()))?;
+        self.helper = answer.is_ok().then_some(helper);
+        answer.map_err(Error::Refused)
+    }
+}
+
+struct Helper {
+    child: Child,
+    channel: UnixStream,
+}
+
+impl Helper {
+    fn start(program: &Path, slurm_conf: Option<&Path>) -> io::Result<Self> {
+        let (channel, theirs) = UnixStream::pair()?;
+        let end = || theirs.try_clone().map(OwnedFd::from);
+        let mut command = Command::new(program);
+        command.envs(slurm_conf.map(|path| ("SLURM_CONF", path))).stdin(end()?).stdout(end()?).stderr(end()?);
+        Ok(Self { child: command.spawn()?, channel })
+    }
+
+    fn ask(&mut self, request: &Request, deadline: Instant) -> Result<String, Error> {
+        let mut heard = Vec::new();
+        let outcome = self.exchange(request, deadline, &mut heard);
+        let heard = String::from_utf8_lossy(&heard);
+        match (answer_in(&heard), outcome) {
+            (Some(answer), _) => Ok(answer.into()),
+            (_, Err(error)) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
+                Err(Error::Timeout)
+            }
+            _ => Err(Error::Stopped(heard.lines().last().unwrap_or("it gave no reason").into())),
+        }
+    }
+
+    fn exchange(&mut self, request: &Request, deadline: Instant, heard: &mut Vec<u8>) -> io::Result<()> {
+        let left = || Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
+        let left = || left().ok_or(io::ErrorKind::TimedOut).map(Some);
+        self.channel.set_write_timeout(left()?)?;
+        // If the helper has died, what it printed says more than the broken pipe does.
+        let _ = self.channel.write_all((serde_json::to_string(request)? + "\n").as_bytes());
+        let mut chunk = [0; 8192];
+        while !heard.ends_with(b"\n") || answer_in(&String::from_utf8_lossy(heard)).is_none() {
+            self.channel.set_read_timeout(left()?)?;
+            match self.channel.read(&mut chunk)? {
+                0 => break,
+                length => heard.extend(&chunk[..length]),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn answer_in(output: &str) -> Option<&str> {
+    output.split_inclusive('\n').find(|line| line.ends_with('\n') && ANSWER.iter().any(|start| line.starts_with(start)))
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        // A helper that has answered holds nothing that must be saved, and one that has not is past its deadline.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn undrain_through(program: &str, patience: Duration) -> Error {
+        Client::new(Path::new(program), None).undrain("n1", Instant::now() + patience).unwrap_err()
+    }
+
+    #[test]
+    fn a_helper_that_never_answers_is_abandoned() {
+        assert!(matches!(undrain_through("cat", Duration::from_millis(50)), Error::Timeout));
+    }
+
+    #[test]
+    fn a_helper_that_exits_is_quoted() {
+        assert_eq!(undrain_through("uname", Duration::from_mins(1)).to_string(), "the Slurm helper stopped: Linux");
+    }
+
+    #[test]
+    fn a_missing_helper_is_named() {
+        assert!(
+            undrain_through("/no/helper", Duration::from_mins(1)).to_string().starts_with("cannot run /no/helper: ")
+        );
+    }
+}

@@ -1,0 +1,19 @@
+//! Between the client and the helper: one line of JSON each way. An answer is a `Result<_, String>`.
+
+use gpuvet_model::config::CommentField;
+use gpuvet_model::goodput::Attempt;
+use serde::{Deserialize, Serialize};
+
+/// How an error begins when the helper could not connect to the accounting database.
+pub const NO_SLURMDBD: &str = "cannot reach slurmdbd";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    NodeState { node: String },
+    Drain { node: String, reason: String },
+    Undrain { node: String },
+    RunningSince { job: u32 },
+    Attempts { job: u32, field: CommentField },
+    WriteComment { attempt: Attempt, field: CommentField, text: String },
+    Forward { nodes: String, socket: String, message: String },
+}
