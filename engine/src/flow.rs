@@ -32,6 +32,8 @@ pub enum Trigger {
 pub struct Pass {
     pub memory: Memory,
     pub promise: Option<Promise>,
+    /// False if another pass held the lock throughout, so that this one neither acted nor recorded.
+    pub had_turn: bool,
     pub slurm_answered: bool,
     pub confined: bool,
 }
@@ -103,7 +105,7 @@ fn judge_and_act(
 ) -> (Pass, bool) {
     // Slurm has no compare-and-swap, and a pass that read "not drained" too early would take it for a resume.
     let lock = wait::lock(&context.runtime("pass.lock"), halfway(deadline));
-    let our_turn = !matches!(lock, Ok(None));
+    let had_turn = !matches!(lock, Ok(None));
 
     let mut recalled = recall::load(context);
     let before = recalled.memory.clone();
@@ -117,7 +119,7 @@ fn judge_and_act(
 
     let idle = !needs_slurm(&recalled.memory);
     let mut slurm_answered = false;
-    if our_turn {
+    if had_turn {
         log_changes(context, &before, &recalled.memory);
         if !idle {
             let outcome = act(context, &mut recalled.memory, slurm, deadline);
@@ -137,6 +139,7 @@ fn judge_and_act(
         Pass {
             memory: recalled.memory,
             promise: readings.promise.clone(),
+            had_turn,
             slurm_answered,
             confined: readings.confined,
         },

@@ -28,7 +28,7 @@ pub fn follow_log(context: &Context, checker: &Bell) {
                 if batch.is_empty() {
                     log.wait();
                 } else {
-                    flow::run(context, Trigger::Event);
+                    while !flow::run(context, Trigger::Event).had_turn {}
                     checker.ring();
                     thread::sleep(BETWEEN_EVENT_PASSES);
                 }

@@ -42,7 +42,8 @@ fn connected<'a>(slurm: &Slurm, accounting: &'a mut Option<Accounting>) -> Resul
 }
 
 fn write(database: &Accounting, attempt: &Attempt, field: CommentField, text: &str) -> Result<()> {
-    let rows = database.modify(attempt, field, &escape_sql(text))?;
+    // slurmdbd escapes every string that it receives, so the text goes as it is.
+    let rows = database.modify(attempt, field, text)?;
     database.finish(rows == 1)?;
     if rows != 1 {
         return Err(format!("the comment for job {} would have changed {rows} rows", attempt.job));
@@ -50,11 +51,6 @@ fn write(database: &Accounting, attempt: &Attempt, field: CommentField, text: &s
     let expected = Attempt { comment: text.into(), ..attempt.clone() };
     let stored = database.attempts(attempt.job, field)?.contains(&expected);
     stored.then_some(()).ok_or_else(|| format!("the comment for job {} read back differently", attempt.job))
-}
-
-/// slurmdbd puts a modified comment into its SQL as it is, and the text that we keep may be a user's.
-fn escape_sql(text: &str) -> String {
-    text.replace('\\', r"\\").replace('\'', r"\'").replace('"', "\\\"")
 }
 
 fn answer(result: Result<impl Serialize>) -> io::Result<()> {

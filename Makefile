@@ -1,0 +1,100 @@
+# make [install]   build gpuvet against the Slurm under SLURM_PREFIX [and install it under PREFIX]
+# make demo        show it at work on a real Slurm with simulated GPUs; `make lab` gives a shell there
+# make test        all checks and tests; `make bench` measures speed
+# make gpu-check   compare its readings with nvidia-smi on a real GPU
+
+PREFIX ?= /usr/local
+SLURM_PREFIX ?= /usr
+# The Slurm release in the lab: 22.05 or 24.11.
+SLURM ?= 24.11
+CARGO ?= cargo
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BUILT := $(TARGET)/release
+export SLURM_PREFIX
+export SLURM_ETC = $(if $(filter-out /usr,$(SLURM_PREFIX)),$(SLURM_PREFIX)/etc,/etc/slurm)
+
+.PHONY: all install uninstall demo lab test lint test-units test-cluster bench gpu-check lab-build needs-root
+.NOTPARALLEL:
+
+PRODUCT := gpuvet gpuvet-engine gpuvet-node gpuvet-prolog-epilog gpuvet-slurm-helper gpuvet-spank
+all:
+	$(CARGO) build --release --locked $(PRODUCT:%=--package %)
+
+# Under sudo, cargo is often not on the PATH. Then this installs what `make` has built.
+install: $(if $(shell command -v $(CARGO)),all)
+	@test -e $(BUILT)/libgpuvet_spank.so || { echo "Run make first, as a user who has cargo."; exit 1; }
+	install -D -t "$(DESTDIR)$(PREFIX)/libexec/gpuvet" $(addprefix $(BUILT)/gpuvet-,nvml slurm watcher)
+	install -D -t "$(DESTDIR)$(PREFIX)/sbin" $(addprefix $(BUILT)/gpuvet-,healthcheck prolog epilog)
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILT)/gpuvet
+	install -D -m 644 $(BUILT)/libgpuvet_spank.so "$(DESTDIR)$(PREFIX)/lib/slurm/gpuvet.so"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/gpuvet" conf/*
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf libexec/gpuvet share/doc/gpuvet bin/gpuvet lib/slurm/gpuvet.so \
+		$(addprefix sbin/gpuvet-,healthcheck prolog epilog)
+
+# The lab.
+
+SUITE_22.05 := bookworm
+SUITE_24.11 := trixie
+LAB := $(TARGET)/lab/$(SLURM)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+IN_LAB := $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_CORPUS=$(abspath $(or $(GPUVET_CORPUS),../shared/corpus)) CI=$(CI)
+CARGO_TEST := $(CARGO) test --locked --config 'target."cfg(all())".runner="$(IN_LAB)"'
+
+LAB_GOALS := demo lab test lint test-units test-cluster bench lab-build
+$(LAB_GOALS): SLURM_PREFIX = $(LAB)/root/usr
+$(LAB_GOALS): export SLURM_RPATH =
+$(LAB_GOALS): SLURM_ETC = /etc/slurm
+
+needs-root:
+	@test -n "$(SUITE_$(SLURM))" || { echo "SLURM must be 22.05 or 24.11."; exit 1; }
+	@test -z "$(SUDO)" || echo "This needs root, through sudo: to install missing build tools with apt," \
+		"unpack Slurm under $(TARGET)/lab, and run it in its own namespaces. No service is left running."
+	@$(SUDO) tests/lab/install-tools.sh
+
+$(LAB)/root/ready: tests/lab/make-root.sh | needs-root
+	@mkdir -p $(LAB)
+	$(SUDO) env DEBIAN_MIRROR=$(DEBIAN_MIRROR) $< $(SUITE_$(SLURM)) $(@D)
+
+lab-build: $(LAB)/root/ready
+	$(MAKE) --no-print-directory install SLURM_PREFIX=$(SLURM_PREFIX) SLURM_ETC=$(SLURM_ETC) PREFIX=/opt/gpuvet DESTDIR=$(LAB)/install
+	$(CARGO) build --release --locked $(addprefix --package gpuvet-,fake-nvml sim lab gpu-check)
+
+demo: lab-build
+	@$(IN_LAB) $(BUILT)/gpuvet-lab demo
+
+lab: lab-build
+	@$(IN_LAB) $(BUILT)/gpuvet-lab shell
+
+test: lint test-units
+	$(MAKE) --no-print-directory test-cluster SLURM=22.05
+	$(MAKE) --no-print-directory test-cluster SLURM=24.11
+
+lint: $(LAB)/root/ready
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets -- -D warnings
+	shellcheck .ci/run tests/*/*.sh
+
+test-units: lab-build
+	$(CARGO) test --locked --workspace --exclude gpuvet-lab
+	$(CARGO_TEST) --package gpuvet-lab --test command -- $(TESTS)
+
+# A lab mostly waits for Slurm, so more run at once than there are cores.
+test-cluster: lab-build
+	$(CARGO_TEST) --package gpuvet-lab --test cluster -- --test-threads=4 $(TESTS)
+
+$(TARGET)/gcm/ready: | needs-root
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet gpucm==0.0.2 'opentelemetry-sdk==1.37.*' 'opentelemetry-exporter-otlp==1.37.*'
+	touch $@
+
+bench: lab-build $(TARGET)/gcm/ready
+	@$(IN_LAB) unshare --net --pid --fork --mount-proc $(BUILT)/gpuvet-lab bench $(TARGET)/gcm/bin/health_checks
+
+# Needs neither Slurm nor root. Copy target/gpu-check to a machine with a GPU, or run this there.
+gpu-check:
+	$(CARGO) build --release --locked $(addprefix --package ,gpuvet gpuvet-node gpuvet-gpu-check)
+	install -D -t $(TARGET)/gpu-check $(addprefix $(BUILT)/,gpuvet gpuvet-nvml gpu-check)
+	@if command -v nvidia-smi >/dev/null; then $(TARGET)/gpu-check/gpu-check; \
+	else echo "No GPU here. Copy $(TARGET)/gpu-check to a machine that has one, and run ./gpu-check in it."; fi

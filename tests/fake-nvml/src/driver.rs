@@ -1,0 +1,80 @@
+//! What every call does before it answers: reload the machine, trace, wait, and check its handle.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use gpuvet_sim::{DriverState, Gpu, Machine};
+use nvml_wrapper_sys::bindings as sys;
+
+pub type Outcome = Result<(), sys::nvmlReturn_t>;
+
+pub const NOT_SUPPORTED: u32 = sys::nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED;
+pub const INVALID_ARGUMENT: u32 = sys::nvmlReturn_enum_NVML_ERROR_INVALID_ARGUMENT;
+
+pub static INITIALISED: AtomicU32 = AtomicU32::new(0);
+
+static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+    // SAFETY: Dl_info is plain data, and dladdr cannot fail for a function of this library.
+    let library = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(machine as *const _, &mut info);
+        Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
+    };
+    library.canonicalize().unwrap_or_default().with_file_name("")
+});
+
+pub fn machine() -> Option<Arc<Machine>> {
+    type Version = (u64, i64, i64);
+    static CACHE: Mutex<Option<(Version, Arc<Machine>)>> = Mutex::new(None);
+    let path = DIRECTORY.join("gpus.json");
+    let version = fs::metadata(&path).map(|file| (file.ino(), file.mtime(), file.mtime_nsec())).ok()?;
+    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    if cache.as_ref().is_none_or(|(cached, _)| *cached != version) {
+        *cache = Some((version, Arc::new(serde_json::from_slice(&fs::read(&path).ok()?).ok()?)));
+    }
+    cache.as_ref().map(|(_, machine)| Arc::clone(machine))
+}
+
+pub fn call(name: &str, answer: impl FnOnce(&Machine) -> Outcome) -> sys::nvmlReturn_t {
+    if machine().is_some_and(|machine| machine.trace) {
+        let log = File::options().create(true).append(true).open(DIRECTORY.join("calls.log"));
+        let _ = log.and_then(|mut log| log.write_all(format!("{name}\n").as_bytes()));
+    }
+    while machine().is_some_and(|machine| machine.hang_in.iter().any(|function| function == name)) {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    let Some(machine) = machine() else { return sys::nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED };
+    if machine.latency_us > 0 {
+        std::thread::sleep(Duration::from_micros(machine.latency_us));
+    }
+    if !name.starts_with("nvmlInit") && INITIALISED.load(Ordering::Relaxed) == 0 {
+        return sys::nvmlReturn_enum_NVML_ERROR_UNINITIALIZED;
+    }
+    answer(&machine).err().unwrap_or(sys::nvmlReturn_enum_NVML_SUCCESS)
+}
+
+pub fn init(machine: &Machine) -> Outcome {
+    match machine.driver {
+        DriverState::Ready => INITIALISED.fetch_add(1, Ordering::Relaxed),
+        DriverState::NotLoaded => return Err(sys::nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED),
+        DriverState::Mismatch => return Err(sys::nvmlReturn_enum_NVML_ERROR_LIB_RM_VERSION_MISMATCH),
+    };
+    Ok(())
+}
+
+/// A handle is the GPU's index plus one.
+pub fn handle(index: u32) -> sys::nvmlDevice_t {
+    std::ptr::without_provenance_mut(index as usize + 1)
+}
+
+pub fn gpu(machine: &Machine, device: sys::nvmlDevice_t) -> Result<&Gpu, sys::nvmlReturn_t> {
+    let gpu = machine.gpus.get(device.addr().wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
+    if gpu.lost { Err(sys::nvmlReturn_enum_NVML_ERROR_GPU_IS_LOST) } else { Ok(gpu) }
+}

@@ -1,0 +1,146 @@
+//! The exported functions. A `&mut` argument has the ABI of the pointer that `nvml.h` declares.
+
+use std::ffi::c_char;
+use std::sync::atomic::Ordering;
+
+use gpuvet_sim::Gpu;
+use nvml_wrapper_sys::bindings as sys;
+
+use crate::driver::{self, INITIALISED, INVALID_ARGUMENT, NOT_SUPPORTED, Outcome};
+
+macro_rules! system_functions {
+    ($($name:ident($machine:pat $(, $argument:ident: $type:ty)*) $body:block)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> sys::nvmlReturn_t {
+            driver::call(stringify!($name), |$machine| $body)
+        }
+    )+};
+}
+
+macro_rules! device_functions {
+    ($($name:ident($gpu:ident $(, $argument:ident: $type:ty)*) $body:block)+) => {
+        system_functions! {$(
+            $name(machine, device: sys::nvmlDevice_t $(, $argument: $type)*) {
+                let $gpu = driver::gpu(machine, device)?;
+                $body
+            }
+        )+}
+    };
+}
+
+fn put<T>(place: &mut T, value: Option<T>) -> Outcome {
+    *place = value.ok_or(NOT_SUPPORTED)?;
+    Ok(())
+}
+
+fn put_text(buffer: &mut [c_char], text: &str) -> Outcome {
+    let buffer = buffer.get_mut(..=text.len()).ok_or(sys::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE)?;
+    buffer.iter_mut().zip(text.bytes().chain([0])).for_each(|(place, byte)| *place = byte as c_char);
+    Ok(())
+}
+
+/// Only for a pointer and length that a caller of NVML has passed.
+fn array<'a, T>(start: *mut T, length: u32) -> &'a mut [T] {
+    // SAFETY: NVML's contract is that the caller's array has this many elements.
+    unsafe { std::slice::from_raw_parts_mut(start, length as usize) }
+}
+
+fn versioned<T>(_: &T, given: u32, number: u32) -> Outcome {
+    let matches = given == size_of::<T>() as u32 | number << 24;
+    matches.then_some(()).ok_or(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+}
+
+fn fabric(gpu: &Gpu) -> (u8, u32) {
+    gpu.fabric.map_or((0, 0), |fabric| (if fabric.completed { 3 } else { 2 }, fabric.status))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(_: sys::nvmlReturn_t) -> *const c_char {
+    c"simulated error".as_ptr()
+}
+
+system_functions! {
+    nvmlInit_v2(machine) { driver::init(machine) }
+    nvmlInitWithFlags(machine, _flags: u32) { driver::init(machine) }
+    nvmlShutdown(_) {
+        INITIALISED.fetch_sub(1, Ordering::Relaxed);
+        Ok(())
+    }
+    nvmlSystemGetDriverVersion(machine, text: *mut c_char, length: u32) {
+        put_text(array(text, length), &machine.driver_version)
+    }
+    nvmlDeviceGetCount_v2(machine, count: &mut u32) { put(count, Some(machine.gpus.len() as u32)) }
+    nvmlDeviceGetHandleByIndex_v2(machine, index: u32, device: &mut sys::nvmlDevice_t) {
+        driver::gpu(machine, driver::handle(index))?;
+        put(device, Some(driver::handle(index)))
+    }
+}
+
+device_functions! {
+    nvmlDeviceGetName(gpu, text: *mut c_char, length: u32) { put_text(array(text, length), &gpu.name) }
+    nvmlDeviceGetUUID(gpu, text: *mut c_char, length: u32) { put_text(array(text, length), &gpu.uuid) }
+    nvmlDeviceGetMinorNumber(gpu, minor: &mut u32) { put(minor, gpu.minor) }
+    nvmlDeviceGetPciInfo_v3(gpu, pci: &mut sys::nvmlPciInfo_t) {
+        let (domain, bus, device) = gpu.pci;
+        (pci.domain, pci.bus, pci.device) = gpu.pci;
+        (pci.pciDeviceId, pci.pciSubSystemId) = (gpu.device_id << 16 | 0x10de, 0x16c1_10de);
+        put_text(&mut pci.busIdLegacy, &format!("{domain:04X}:{bus:02X}:{device:02X}.0"))?;
+        put_text(&mut pci.busId, &format!("{domain:08X}:{bus:02X}:{device:02X}.0"))
+    }
+    nvmlDeviceGetMigMode(gpu, current: &mut u32, pending: &mut u32) {
+        put(current, gpu.mig.map(u32::from)).and(put(pending, gpu.mig.map(u32::from)))
+    }
+    nvmlDeviceGetUtilizationRates(gpu, rates: &mut sys::nvmlUtilization_t) {
+        put(rates, gpu.busy_percent.map(|percent| sys::nvmlUtilization_t { gpu: percent, memory: percent / 2 }))
+    }
+    nvmlDeviceGetClockInfo(gpu, clock: u32, mhz: &mut u32) { put(mhz, gpu.sm_mhz.filter(|_| clock <= 1)) }
+    nvmlDeviceGetMaxClockInfo(gpu, clock: u32, mhz: &mut u32) { put(mhz, gpu.max_sm_mhz.filter(|_| clock <= 1)) }
+    nvmlDeviceGetCurrentClocksEventReasons(gpu, reasons: &mut u64) { put(reasons, gpu.clock_reasons) }
+    nvmlDeviceGetCurrentClocksThrottleReasons(gpu, reasons: &mut u64) { put(reasons, gpu.clock_reasons) }
+    nvmlDeviceGetPowerUsage(gpu, power: &mut u32) { put(power, gpu.power_mw) }
+    nvmlDeviceGetEnforcedPowerLimit(gpu, limit: &mut u32) { put(limit, gpu.power_limit_mw) }
+    nvmlDeviceGetPowerManagementDefaultLimit(gpu, limit: &mut u32) { put(limit, gpu.default_power_limit_mw) }
+    nvmlDeviceGetTotalEnergyConsumption(gpu, energy: &mut u64) { put(energy, gpu.energy_mj()) }
+    nvmlDeviceGetTemperature(gpu, _sensor: u32, degrees: &mut i32) { put(degrees, gpu.temperature) }
+    nvmlDeviceGetTemperatureThreshold(gpu, kind: u32, degrees: &mut i32) {
+        let thresholds = [None, gpu.slowdown_temperature, gpu.max_memory_temperature, gpu.max_temperature];
+        put(degrees, thresholds.get(kind as usize).copied().flatten())
+    }
+    nvmlDeviceGetMarginTemperature(gpu, margin: &mut sys::nvmlMarginTemperature_v1_t) {
+        versioned(margin, margin.version, 1)?;
+        put(&mut margin.marginTemperature, gpu.margins.zip(gpu.temperature).map(|((limit, ..), now)| limit - now))
+    }
+    nvmlDeviceGetTotalEccErrors(gpu, uncorrected: u32, aggregate: u32, count: &mut u64) {
+        let earlier = if uncorrected == 1 && aggregate == 1 { gpu.lifetime_uncorrectable } else { 0 };
+        put(count, if uncorrected == 1 { gpu.uncorrectable } else { gpu.corrected }.map(|count| count + earlier))
+    }
+    nvmlDeviceGetRemappedRows(gpu, corrected: &mut u32, uncorrectable: &mut u32, pending: &mut u32, failed: &mut u32) {
+        let rows = gpu.remapped_rows.ok_or(NOT_SUPPORTED)?;
+        (*corrected, *uncorrectable) = (rows.corrected, rows.uncorrectable);
+        (*pending, *failed) = (rows.pending.into(), rows.failed.into());
+        Ok(())
+    }
+    nvmlDeviceGetSramEccErrorStatus(gpu, status: &mut sys::nvmlEccSramErrorStatus_v1_t) {
+        versioned(status, status.version, 1)?;
+        put(&mut status.bThresholdExceeded, gpu.sram_threshold_exceeded.map(u32::from))
+    }
+    nvmlDeviceGetNvLinkState(gpu, link: u32, state: &mut u32) {
+        if link >= 18 {
+            return Err(INVALID_ARGUMENT);
+        }
+        put(state, gpu.links.get(link as usize).map(|&up| up.into()))
+    }
+    nvmlDeviceGetGpuFabricInfo(gpu, info: &mut sys::nvmlGpuFabricInfo_t) {
+        (info.state, info.status) = fabric(gpu);
+        Ok(())
+    }
+    nvmlDeviceGetGpuFabricInfoV(gpu, info: &mut sys::nvmlGpuFabricInfo_v3_t) {
+        versioned(info, info.version, 3)?;
+        ((info.state, info.status), info.healthSummary) = (fabric(gpu), 0);
+        Ok(())
+    }
+    nvmlDeviceGetFieldValues(gpu, count: u32, fields: *mut sys::nvmlFieldValue_t) {
+        array(fields, count).iter_mut().for_each(|field| crate::fields::fill(gpu, field));
+        Ok(())
+    }
+}

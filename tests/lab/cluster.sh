@@ -1,0 +1,148 @@
+#!/bin/bash
+# The lab's processes. `init` must be PID 1 of new namespaces; the other commands run inside them.
+#
+#   init ROOT LAB           run the cluster that LAB describes, until standard input closes
+#   start|stop DAEMON       slurmdbd or slurmctld
+#   boot|halt NODE          halt is a power cut
+#   on NODE COMMAND...
+set -euo pipefail
+export PATH=/lab/bin:/opt/gpuvet/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+wait_for() {
+    local deadline=$((SECONDS + 60))
+    until "$@" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2; exit 1; }
+        sleep 0.05
+    done
+}
+
+listening() { [ -n "$(ss --no-header --listening --tcp "sport = $1")" ]; }
+not() { ! "$@"; }
+
+make_devices() {
+    mount -t tmpfs -o mode=755 dev "$1"
+    mknod -m 666 "$1/null" c 1 3
+    mknod -m 666 "$1/zero" c 1 5
+    mknod -m 666 "$1/urandom" c 1 9
+    mknod -m 666 "$1/tty" c 5 0
+    mkdir -m 1777 "$1/shm" "$1/pts"
+    mount -t devpts -o newinstance,ptmxmode=666 devpts "$1/pts"
+    ln -s pts/ptmx "$1/ptmx"
+    ln -s /proc/self/fd "$1/fd"
+}
+
+init() {
+    local root=$1 lab=$2 directory
+    mount --bind "$root" "$root"
+    mount -o remount,bind,ro "$root"
+    cp -r --no-clobber "$root/etc" "$lab"
+    for directory in run tmp var; do
+        mount -t tmpfs -o mode=1777 "$directory" "$root/$directory"
+    done
+    make_devices "$root/dev"
+    mount -t proc proc "$root/proc"
+    mount -t sysfs -o ro sysfs "$root/sys"
+    mount --bind "$lab" "$root/lab"
+    mount --bind "$lab/etc" "$root/etc"
+    mount --bind "$lab/prefix" "$root/opt/gpuvet"
+    exec chroot "$root" /lab/bin/cluster head
+}
+
+head() {
+    hostname head
+    ip link set lo up
+    ip link add switch type bridge
+    ip address add 10.0.0.254/24 dev switch
+    ip link set switch up
+    mkdir -p /var/{lib/gpuvet,spool/slurmd,spool/slurmctld,munge} /run/munge
+    ln -s /run /var/run
+    chown slurm /var/spool/slurmctld /etc/slurm/slurmdbd.conf
+    chmod 600 /etc/slurm/slurmdbd.conf
+    chmod 1777 /lab/log /lab/work
+
+    cp -r /opt/empty-database /var/database
+    # slurmdbd would create it, but MariaDB 11.8.9's client library is unusable after a failed connection.
+    mkdir /var/database/slurm_acct_db
+    mariadbd --no-defaults --user=root --datadir=/var/database --socket=/run/mariadb.sock --bind-address=127.0.0.1 \
+        --skip-ssl --skip-name-resolve --innodb-log-file-size=4M --innodb-buffer-pool-size=32M >/lab/log/mariadb.log 2>&1 &
+    mungekey --keyfile=/var/munge/key
+    munged --force --key-file=/var/munge/key --socket=/var/munge/munge.socket.2 --pid-file=/var/munge/pid \
+        --seed-file=/var/munge/seed --log-file=/lab/log/munged.log 2>/dev/null
+    mount --bind /var/munge /run/munge
+    wait_for listening 3306
+    start slurmdbd
+    start slurmctld
+    for node in /lab/nodes/*; do
+        boot "${node##*/}"
+    done
+    echo ready
+    # As PID 1, this shell reaps orphans while it waits for a child.
+    cat >/dev/null
+}
+
+port() { if [ "$1" = slurmdbd ]; then echo 6819; else echo 6817; fi; }
+
+start() {
+    setsid "$1" -D </dev/null >>"/lab/log/$1.log" 2>&1 &
+    wait_for listening "$(port "$1")"
+}
+
+stop() {
+    pkill --exact "$1"
+    wait_for not pgrep --exact "$1"
+}
+
+boot() {
+    local node=$1 process
+    setsid unshare --net --uts --mount --pid --fork --kill-child --mount-proc /lab/bin/cluster node "$node" \
+        </dev/null >>"/lab/log/$node.log" 2>&1 &
+    disown
+    wait_for pgrep --parent $!
+    process=$(pgrep --parent $!)
+    echo "$process" >"/run/$node.pid"
+    ip link add "$node" type veth peer name eth0 address "02:00:00:00:00:0${node#n}" netns "$process"
+    ip link set "$node" master switch up
+    wait_for on "$node" test -e /run/booted
+}
+
+halt() {
+    local process
+    process=$(cat "/run/$1.pid")
+    ip link delete "$1"
+    kill -KILL "$process"
+    wait_for test ! -e "/proc/$process"
+}
+
+on() { nsenter --target "$(cat "/run/$1.pid")" --net --uts --mount --pid --root --wd "${@:2}"; }
+
+# gpuvet finds everything at its usual path, so it runs with no config file.
+node() {
+    local files=/lab/nodes/$1 minor
+    hostname "$1"
+    wait_for ip address add "10.0.0.${1#n}/24" dev eth0
+    ip link set eth0 up
+    ip link set lo up
+    mount -t tmpfs -o mode=755 run /run
+    mkdir -p /run/{munge,hardware} "$files"/{state,spool}
+    mount --bind /var/munge /run/munge
+    mount --bind "$files/hardware" /run/hardware
+    mount --bind "$files/state" /var/lib/gpuvet
+    mount --bind "$files/spool" /var/spool/slurmd
+    mount --bind "$files/hardware/proc/uptime" /proc/uptime
+    mount --bind {"$files/hardware",}/proc/sys/kernel/random/boot_id
+    make_devices /dev
+    touch /dev/kmsg
+    mount --bind "$files/hardware/kmsg" /dev/kmsg
+    for minor in {0..7}; do
+        mknod -m 666 "/dev/nvidia$minor" c 195 "$minor"
+    done
+    socat -u UNIX-RECV:/dev/log "OPEN:/lab/log/$1.syslog,creat,append" &
+    wait_for test -S /dev/log
+    touch /run/booted
+    while true; do
+        slurmd -D -N "$1" || true
+        sleep 0.5
+    done
+}
+
+"$@"

@@ -1,0 +1,155 @@
+//! `make bench`: each figure beside a baseline from the same run. The GPUs are simulated.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use gpuvet_lab::{Lab, Spec, Standalone, wait_for};
+use gpuvet_sim::{Fault, Machine};
+
+const GRES_CONF: &str = "Name=gpu File=/dev/nvidia[0-7]";
+const GCM_CHECKS: &str = "check-nvidia-smi bench prolog --sink do_nothing -c gpu_num -c ecc_uncorrected_volatile_total \
+                          -c row_remap -c gpu_temperature --gpu_num 8 --gpu_temperature_threshold 85 --log-folder";
+
+pub fn run(gcm: &Path) -> Result<()> {
+    println!("All GPUs are simulated, so NVML itself costs almost nothing.\n");
+    prolog_against_gcm(gcm)?;
+    hooks_with_nvml_hung()?;
+    let lab = Lab::start(&Spec {
+        machine: |name| Machine::h100(name, 8),
+        gres: "gpu:8",
+        gres_conf: GRES_CONF,
+        health_check_seconds: 60,
+        ..Spec::default()
+    });
+    drain_latency(&lab)?;
+    memory(&lab)
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+fn time(command: &mut Command) -> Result<Duration> {
+    let started = Instant::now();
+    let output = command.output()?;
+    let took = started.elapsed();
+    ensure!(output.status.success(), "{command:?}: {output:?}");
+    Ok(took)
+}
+
+fn median(times: &mut [Duration]) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn eight_gpus() -> Standalone {
+    let node = Standalone::new(&Machine::h100("n1", 8));
+    node.write("gres.conf", GRES_CONF);
+    node
+}
+
+fn hook(node: &Standalone, name: &str, job: u32) -> Command {
+    let mut command = node.command(&format!("sbin/gpuvet-{name}"));
+    command.env("SLURM_JOB_ID", job.to_string()).env("SLURM_JOB_GPUS", "0,1,2,3,4,5,6,7").env("SLURM_NODELIST", "n1");
+    command
+}
+
+fn prolog_against_gcm(gcm: &Path) -> Result<()> {
+    let node = eight_gpus();
+    let mut gcm = Command::new(gcm);
+    gcm.args(GCM_CHECKS.split(' ')).arg(node.path("gcm")).env("LD_LIBRARY_PATH", node.path(""));
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for job in 0..=21 {
+        theirs.push(time(&mut gcm)?);
+        ours.push(time(&mut hook(&node, "prolog", job))?);
+        time(&mut hook(&node, "epilog", job))?;
+    }
+    // Neither was fast for having checked nothing.
+    node.hardware.change(|machine| machine.gpus[7].uncorrectable = Some(1))?;
+    ensure!(time(&mut gcm).is_err() && time(&mut hook(&node, "prolog", 99)).is_err(), "a broken GPU went unnoticed");
+
+    // The first round warms caches and starts the watcher.
+    let (ours, theirs) = (median(&mut ours[1..]), median(&mut theirs[1..]));
+    let ratio = theirs.div_duration_f64(ours);
+    println!(
+        "Healthy prolog, 8 GPUs: {ours:.1?}; GCM {theirs:.0?}; {ratio:.0} times faster (target 50: {})",
+        verdict(ratio >= 50.0)
+    );
+    Ok(())
+}
+
+fn hooks_with_nvml_hung() -> Result<()> {
+    const DEADLINE: Duration = Duration::from_secs(10);
+    let node = eight_gpus();
+    node.hardware.inject(Fault::DriverHang, 0)?;
+    let slowest = std::thread::scope(|scope| {
+        let node = &node;
+        let hooks = ["prolog", "epilog", "healthcheck"].map(|name| scope.spawn(move || time(&mut hook(node, name, 1))));
+        hooks
+            .into_iter()
+            .try_fold(Duration::ZERO, |slowest, hook| anyhow::Ok(slowest.max(hook.join().ok().context("panic")??)))
+    })?;
+    let share = slowest.div_duration_f64(DEADLINE);
+    println!(
+        "Slowest hook with NVML hung: {slowest:.1?}; {share:.2} of its deadline (target 1: {})",
+        verdict(share <= 1.0)
+    );
+    Ok(())
+}
+
+fn drain_latency(lab: &Lab) -> Result<()> {
+    let n1 = lab.node("n1");
+    let job = lab.start_job("--gpus=8");
+    let (mut ours, mut by_hand) = (Vec::new(), Vec::new());
+    for round in 1..=21 {
+        let started = Instant::now();
+        n1.hardware.xid(0, 119, "Timeout")?;
+        // The line is logged once slurmctld has taken the drain.
+        while n1.syslog().matches("WARN drained").count() < round {
+            ensure!(started.elapsed() < Duration::from_secs(30), "the node was not drained");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        ours.push(started.elapsed());
+        by_hand.push(time(lab.command("scontrol").args(["update", "node=n1", "state=drain", "reason=bench"]))?);
+        n1.update("state=undrain");
+        n1.health_check();
+        // Lets the watcher come to rest, and varies where in its cycle the next line falls.
+        std::thread::sleep(Duration::from_millis(500 + 13 * round as u64));
+    }
+    lab.finish(&job);
+    lab.comment(&job);
+    let (typical, baseline) = (median(&mut ours), median(&mut by_hand));
+    let worst = ours.iter().copied().max().unwrap_or_default();
+    let ratio = typical.div_duration_f64(baseline);
+    println!(
+        "Fatal Xid to drain, during a job: {typical:.0?}, at worst {worst:.0?}; scontrol {baseline:.0?}; {ratio:.1} times that (target 1 s: {})",
+        verdict(worst < Duration::from_secs(1))
+    );
+    Ok(())
+}
+
+fn memory(lab: &Lab) -> Result<()> {
+    let n1 = lab.node("n1");
+    lab.start_job("--gpus=8");
+    wait_for("the sampler", || (n1.processes("gpuvet-nvml sample") == 1).then_some(()));
+    std::thread::sleep(Duration::from_secs(20));
+    let megabytes = |processes: &str, kind: &str| {
+        let rollups =
+            n1.sh(&format!("for process in $(pgrep --full '{processes}'); do cat /proc/$process/smaps_rollup; done"));
+        let kibibytes =
+            rollups.lines().filter_map(|line| line.strip_prefix(kind)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        kibibytes.sum::<f64>() * 1024.0 / 1e6
+    };
+    let ours = "^/opt/gpuvet/libexec/gpuvet/gpuvet-(watcher|nvml sample)";
+    let (resident, proportional, slurmd) =
+        (megabytes(ours, "Rss:"), megabytes(ours, "Pss:"), megabytes("^slurmd -D", "Rss:"));
+    println!(
+        "Watcher and sampler, 8 GPUs: {resident:.1} MB resident ({proportional:.1} MB with shared pages divided); \
+         slurmd {slurmd:.1} MB; {:.2} times that (target 10 MB: {})",
+        resident / slurmd,
+        verdict(resident < 10.0)
+    );
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The lab, for people. Run it through `make demo`, `make lab` or `make bench`.
+
+mod bench;
+mod demo;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use gpuvet_lab::{Lab, Spec};
+
+#[derive(Parser)]
+enum Arguments {
+    /// Run a few jobs, break a GPU, and show what Slurm says
+    Demo,
+    /// Open a shell in the cluster
+    Shell,
+    /// Compare gpuvet's speed with a baseline
+    Bench {
+        /// GCM's health_checks program
+        gcm: PathBuf,
+    },
+}
+
+const HELP: &str = "\
+You are root on the head node. gpuvet checks each node every 5 s. Leave the shell to end the cluster.
+
+  sbatch --gpus=4 -w n1 --wrap 'sleep 20'     run a job
+  inject n1 --gpu 0,1,2,3 --load 90           make its GPUs busy
+  inject n1 off-bus --gpu 3                   break one (`inject --help` lists faults and repairs)
+  sinfo -R; sacct -X -o jobid,state,systemcomment%150
+  cluster on n1 gpuvet check                  run a command on a node
+  tail /lab/log/n1.syslog                     read gpuvet's log
+  scontrol update node=n1 state=resume
+";
+
+fn start(health_check_seconds: u32) -> Lab {
+    let lab = Lab::start(&Spec { nodes: 3, health_check_seconds, ..Spec::default() });
+    println!(
+        "A real Slurm {} cluster is running in its own namespaces: 3 nodes, each with 4 SIMULATED GPUs.",
+        lab.build.release
+    );
+    lab
+}
+
+fn main() -> Result<()> {
+    match Arguments::parse() {
+        Arguments::Demo => demo::run(&start(60)),
+        Arguments::Bench { gcm } => bench::run(&gcm)?,
+        Arguments::Shell => {
+            let lab = start(5);
+            println!("{HELP}");
+            let terminal = std::env::var_os("TERM").map(|terminal| ("TERM", terminal));
+            lab.command("bash").arg("--norc").env("PS1", "lab# ").envs(terminal).status()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! What `make` has built for the lab.
+
+use std::env;
+use std::path::PathBuf;
+
+pub struct Build {
+    /// `22.05` or `24.11`.
+    pub release: String,
+    directory: PathBuf,
+}
+
+impl Build {
+    /// `GPUVET_LAB` is the directory that `make lab-build` filled for one Slurm release.
+    pub fn find() -> Self {
+        let directory = PathBuf::from(env::var_os("GPUVET_LAB").expect("GPUVET_LAB is not set: run this through make"));
+        Self { release: directory.file_name().unwrap_or_default().display().to_string(), directory }
+    }
+
+    /// The unpacked Debian packages.
+    pub fn root(&self) -> PathBuf {
+        self.directory.join("root")
+    }
+
+    /// Where `make install` put gpuvet.
+    pub fn prefix(&self) -> PathBuf {
+        self.directory.join("install/opt/gpuvet")
+    }
+
+    /// The fake library, or one of the lab's programs.
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.directory.join("../../release").join(name)
+    }
+}

@@ -1,0 +1,154 @@
+//! Starts a cluster, and runs commands in it.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use gpuvet_sim::Hardware;
+use tempfile::TempDir;
+
+use crate::{Build, Node, Spec};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+const PATH: &str = "/lab/bin:/opt/gpuvet/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(outcome) = condition() {
+            return outcome;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(400)));
+    }
+}
+
+/// The cluster lives until this is dropped, or this process dies.
+pub struct Lab {
+    pub build: Build,
+    unshare: Child,
+    directory: TempDir,
+}
+
+impl Lab {
+    pub fn start(spec: &Spec) -> Self {
+        let build = Build::find();
+        let directory = tempfile::Builder::new().prefix("gpuvet-lab-").tempdir().expect("a temporary directory");
+        lay_out(spec, &build, directory.path()).expect("the lab's files");
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--pid", "--fork", "--kill-child", "--mount", "--uts", "--net", "--ipc"]);
+        unshare.arg(directory.path().join("bin/cluster")).arg("init").args([&build.root(), directory.path()]);
+        unshare.env_clear().env("PATH", PATH).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut lab = Self { build, unshare: unshare.spawn().expect("unshare"), directory };
+
+        let said = lab.unshare.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
+        assert_eq!(
+            said.as_deref(),
+            Some("ready"),
+            "the lab did not start; it needs root, with the right to make namespaces"
+        );
+        let all_idle = format!("{} idle", spec.nodes);
+        wait_for("the nodes to register", || (lab.sh("sinfo --noheader --format='%D %t'") == all_idle).then_some(()));
+        lab
+    }
+
+    /// A file of the lab, which inside it is under `/lab`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn node(&self, name: &'static str) -> Node<'_> {
+        Node::new(self, name)
+    }
+
+    /// A program to run on the head node, as root.
+    pub fn command(&self, program: &str) -> Command {
+        let children = format!("/proc/{0}/task/{0}/children", self.unshare.id());
+        let init = fs::read_to_string(children).expect("the lab's first process");
+        let mut nsenter = Command::new("nsenter");
+        nsenter.args(["--target", init.trim(), "--mount", "--uts", "--net", "--ipc", "--pid", "--root", "--wd"]);
+        nsenter.args(["/usr/bin/env", "--chdir=/lab/work", program]).env_clear().env("PATH", PATH);
+        nsenter
+    }
+
+    pub fn try_sh(&self, script: &str) -> Output {
+        let limit = PATIENCE.as_secs().to_string();
+        self.command("timeout").args([&limit, "bash", "-euc", script]).stdin(Stdio::null()).output().expect("nsenter")
+    }
+
+    /// The output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let output = self.try_sh(script);
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        assert!(
+            output.status.success(),
+            "`{script}`: {}\n{}\n{}",
+            output.status,
+            text(&output.stdout),
+            text(&output.stderr)
+        );
+        text(&output.stdout)
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path("log").join(name)).unwrap_or_default()).into()
+    }
+
+    pub fn configure(&self, config: &str) {
+        let draft = self.path("etc/gpuvet/draft");
+        fs::write(&draft, config)
+            .and_then(|()| fs::rename(draft, self.path("etc/gpuvet/gpuvet.toml")))
+            .expect("the config");
+    }
+
+    fn explain_failure(&self) {
+        let state = self.try_sh("exec 2>&1; timeout 5 sinfo -N -o '%N %T %E'; timeout 5 sacct -XDP -o jobid,state,start,end,nodelist,systemcomment");
+        eprintln!("{}", String::from_utf8_lossy(&state.stdout));
+        for file in fs::read_dir(self.path("log")).into_iter().flatten().flatten() {
+            let log = self.log(&file.file_name().display().to_string());
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- {}\n{}", file.file_name().display(), lines[lines.len().saturating_sub(20)..].join("\n"));
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.explain_failure();
+        }
+        // Waiting closes its input. The first process then ends, and the kernel kills the rest.
+        let _ = self.unshare.wait();
+    }
+}
+
+fn lay_out(spec: &Spec, build: &Build, lab: &Path) -> Result<()> {
+    fs::set_permissions(lab, Permissions::from_mode(0o755))?;
+    for directory in ["bin", "log", "work", "etc/slurm", "etc/gpuvet"] {
+        fs::create_dir_all(lab.join(directory))?;
+    }
+    for (name, content) in spec.files(&build.release) {
+        fs::write(lab.join("etc").join(name), content)?;
+    }
+    // Copied by another process: a file that one of our threads has open for writing cannot be run.
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("cluster.sh");
+    for (from, to) in [(build.prefix(), "prefix"), (build.tool("inject"), "bin/inject"), (script, "bin/cluster")] {
+        ensure!(
+            Command::new("cp").arg("-r").arg(&from).arg(lab.join(to)).status()?.success(),
+            "cannot copy {}",
+            from.display()
+        );
+    }
+    for name in spec.node_names() {
+        let hardware = lab.join("nodes").join(&name).join("hardware");
+        Hardware::create(&hardware, &(spec.machine)(&name), &build.tool("libfake_nvml.so"))?;
+    }
+    Ok(())
+}

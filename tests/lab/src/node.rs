@@ -1,0 +1,93 @@
+//! One compute node of the lab.
+
+use gpuvet_sim::{Fault, Hardware, Machine};
+
+use crate::{Lab, wait_for};
+
+pub struct Node<'a> {
+    pub hardware: Hardware,
+    lab: &'a Lab,
+    name: &'static str,
+}
+
+impl<'a> Node<'a> {
+    pub(crate) fn new(lab: &'a Lab, name: &'static str) -> Self {
+        Self { hardware: Hardware { directory: lab.path("nodes").join(name).join("hardware") }, lab, name }
+    }
+
+    pub fn inject(&self, fault: Fault, gpu: usize) {
+        self.hardware.inject(fault, gpu).expect("a fault");
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Machine)) {
+        self.hardware.change(change).expect("the node's GPUs");
+    }
+
+    /// Sets each GPU's utilisation, in NVML's order.
+    pub fn load(&self, percents: [u32; 4]) {
+        self.change(|machine| machine.gpus.iter_mut().zip(percents).for_each(|(gpu, percent)| gpu.load(percent)));
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.lab.sh(&format!("cluster on {} bash -euc '{}'", self.name, script.replace('\'', r"'\''")))
+    }
+
+    /// Runs the health check as Slurm does, so that a test can tell that gpuvet has looked and left things alone.
+    pub fn health_check(&self) {
+        self.sh(&format!("env -i SLURMD_NODENAME={} /opt/gpuvet/sbin/gpuvet-healthcheck", self.name));
+    }
+
+    /// How many live processes have a command line that matches.
+    pub fn processes(&self, pattern: &str) -> usize {
+        self.sh(&format!("pgrep --full '^/opt/gpuvet/.*{pattern}' || true")).lines().count()
+    }
+
+    pub fn syslog(&self) -> String {
+        self.lab.log(&format!("{}.syslog", self.name))
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_for(&format!("{} to log `{text}`", self.name), || self.syslog().contains(text).then_some(()));
+    }
+
+    /// The reason, if the node is drained.
+    pub fn drained(&self) -> Option<String> {
+        let reason = self.lab.sh(&format!("sinfo --noheader --Node --nodes={} --states=drain --format=%E", self.name));
+        (!reason.is_empty()).then_some(reason)
+    }
+
+    #[track_caller]
+    pub fn wait_for_drain(&self, start: &str) -> String {
+        wait_for(&format!("{} to drain for `{start}`", self.name), || {
+            self.drained().filter(|reason| reason.starts_with(start))
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_release(&self) {
+        wait_for(&format!("{} to be undrained", self.name), || self.drained().is_none().then_some(()));
+    }
+
+    #[track_caller]
+    pub fn update(&self, settings: &str) {
+        self.lab.sh(&format!("scontrol update node={} {settings}", self.name));
+    }
+
+    pub fn halt(&self) {
+        self.lab.sh(&format!("cluster halt {}", self.name));
+    }
+
+    pub fn boot(&self) {
+        self.hardware.new_boot().expect("a new boot");
+        self.lab.sh(&format!("cluster boot {}", self.name));
+    }
+
+    /// `while_off` is the technician.
+    pub fn reboot(&self, while_off: impl FnOnce(&mut Machine)) {
+        self.halt();
+        self.change(while_off);
+        self.boot();
+    }
+}

@@ -1,0 +1,81 @@
+//! What kind of cluster to start, and its config files.
+
+use gpuvet_sim::Machine;
+
+/// The lines that the manual gives admins, so the lab tests those.
+const SLURM_LINES: &str = include_str!("../../../conf/slurm.conf");
+const PLUGSTACK_LINES: &str = include_str!("../../../conf/plugstack.conf");
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Hooks {
+    Spank,
+    Scripts,
+    Both,
+}
+
+pub struct Spec {
+    pub nodes: usize,
+    pub machine: fn(&str) -> Machine,
+    /// Each node's `Gres=`.
+    pub gres: &'static str,
+    pub gres_conf: &'static str,
+    pub hooks: Hooks,
+    /// 0 turns the health check off.
+    pub health_check_seconds: u32,
+    pub extra_slurm_conf: &'static str,
+    /// `gpuvet.toml`; with none, there is no such file.
+    pub config: &'static str,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            nodes: 1,
+            machine: |name| Machine::h100(name, 4),
+            gres: "gpu:4",
+            gres_conf: "Name=gpu File=/dev/nvidia[0-3]",
+            hooks: Hooks::Spank,
+            health_check_seconds: 1,
+            extra_slurm_conf: "",
+            config: "",
+        }
+    }
+}
+
+impl Spec {
+    pub(crate) fn node_names(&self) -> impl Iterator<Item = String> {
+        (1..=self.nodes).map(|number| format!("n{number}"))
+    }
+
+    /// Paths under `/etc`, and their content.
+    pub(crate) fn files(&self, release: &str) -> Vec<(&'static str, String)> {
+        let hosts: String = (1..=self.nodes).map(|number| format!("10.0.0.{number} n{number}\n")).collect();
+        let installed = |lines: &str| lines.replace("/usr/local", "/opt/gpuvet");
+        let mut ours = installed(SLURM_LINES)
+            .replace("HealthCheckInterval=60", &format!("HealthCheckInterval={}", self.health_check_seconds))
+            .replace("SchedulerParameters=", "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,");
+        if self.hooks != Hooks::Spank {
+            ours = ours.replace("#Prolog=", "Prolog=").replace("#Epilog=", "Epilog=");
+        }
+        let (nodes, gres, extra) = (self.nodes, self.gres, self.extra_slurm_conf);
+        let slurm_conf = format!(
+            "{}\n{ours}\n{extra}\nNodeName=n[1-{nodes}] CPUs=8 RealMemory=1000 Gres={gres}\n",
+            include_str!("../slurm.conf")
+        );
+        // 22.05 cannot turn the plugin off, but its first version does nothing until it is used.
+        let no_cgroups = if release == "22.05" { "cgroup/v1" } else { "disabled" };
+        let mut files = vec![
+            ("hosts", format!("127.0.0.1 localhost\n10.0.0.254 head\n{hosts}")),
+            ("slurm/slurm.conf", slurm_conf),
+            ("slurm/slurmdbd.conf", include_str!("../slurmdbd.conf").into()),
+            ("slurm/cgroup.conf", format!("CgroupPlugin={no_cgroups}\n")),
+            ("slurm/gres.conf", format!("{}\n", self.gres_conf)),
+            (
+                "slurm/plugstack.conf",
+                if self.hooks == Hooks::Scripts { String::new() } else { installed(PLUGSTACK_LINES) },
+            ),
+        ];
+        files.extend((!self.config.is_empty()).then(|| ("gpuvet/gpuvet.toml", self.config.into())));
+        files
+    }
+}

@@ -1,0 +1,53 @@
+//! What an admin has written or decided stands.
+
+use gpuvet_lab::{Lab, Spec};
+use gpuvet_sim::Fault;
+
+#[test]
+fn an_admins_reason_is_never_overwritten_or_released() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.update("state=drain reason='fan swap'");
+    n1.inject(Fault::LinkDown, 0);
+    n1.wait_for_log("out of service for another reason: fan swap");
+    n1.inject(Fault::Reset, 0);
+    n1.wait_for_log("over: GPU0 NVLink");
+    n1.health_check();
+    assert_eq!(n1.drained().unwrap(), "fan swap");
+
+    n1.update("state=down reason='rack move'");
+    n1.inject(Fault::GspTimeout, 1);
+    n1.wait_for_log("out of service for another reason: rack move");
+    assert_eq!(lab.sh("sinfo --noheader --format=%E"), "rack move");
+
+    // The admin was never shown this fault, so the resume does not answer it.
+    n1.update("state=resume");
+    n1.wait_for_drain("gpuvet: GPU1 Xid 119");
+
+    n1.update("state=drain reason='ticket 42'");
+    n1.health_check();
+    n1.inject(Fault::Reset, 1);
+    n1.wait_for_log("over: GPU1 Xid 119");
+    n1.health_check();
+    assert_eq!(n1.drained().unwrap(), "ticket 42");
+}
+
+#[test]
+fn a_resume_acknowledges_past_events_but_not_a_fault_that_is_still_there() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.change(|machine| machine.gpus[0].uncorrectable = Some(1));
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    n1.health_check();
+    n1.update("state=resume");
+    lab.as_user("srun --gpus=4 true");
+    n1.health_check();
+    assert_eq!(n1.drained(), None);
+
+    n1.inject(Fault::RemapFailure, 1);
+    n1.wait_for_drain("gpuvet: GPU1 Xid 64");
+    n1.health_check();
+    n1.update("state=resume");
+    n1.wait_for_drain("gpuvet: GPU1 remap of a memory row failed; next: service");
+}

@@ -1,0 +1,75 @@
+//! Each kind of fault drains its node with a reason, at each kind of hook.
+
+use gpuvet_lab::{Lab, Spec};
+use gpuvet_sim::{DriverState, Fault, Machine};
+
+use crate::without_health_check;
+
+#[test]
+fn the_health_check_drains_for_each_kind_of_fault() {
+    let lab =
+        Lab::start(&Spec { config: "thermal = { slowdown_for = '1s', power_brake_for = '1s' }", ..Spec::default() });
+    let n1 = lab.node("n1");
+    for (fault, reason) in [
+        (Fault::LinkDown, "gpuvet: GPU2 NVLink down: 17 up, H100 SXM has 18; next: reset [GPU-"),
+        (Fault::Fabric, "gpuvet: GPU2 fabric registration failed with NVML error 999; next: reset [GPU-"),
+        (Fault::Ecc, "gpuvet: GPU2 Xid 48 uncorrectable ECC error; next: reset [GPU-"),
+        (Fault::DriverMismatch, "gpuvet: drv mismatch of NVML library and kernel module versions; next: reboot"),
+        (Fault::Overheat, "gpuvet: GPU2 hot core at 91 C, slowdown limit 89 C; next: service [GPU-"),
+        (Fault::Throttle, "gpuvet: GPU2 thermal slowdown for "),
+        (Fault::PowerBrake, "gpuvet: GPU2 power brake on for "),
+    ] {
+        n1.load([100; 4]);
+        n1.inject(fault, 2);
+        n1.wait_for_drain(reason);
+        n1.health_check();
+        n1.change(|machine| machine.driver = DriverState::Ready);
+        n1.inject(Fault::Replace, 2);
+        n1.wait_for_release();
+    }
+
+    n1.health_check();
+    n1.change(|machine| machine.gpus[1].link_errors = [1_000_000, 0, 0]);
+    n1.wait_for_drain("gpuvet: GPU1 NVLink CRC errors: ");
+    n1.change(|machine| machine.gpus.truncate(3));
+    n1.wait_for_drain("gpuvet: 3 of 4 GPUs in gres.conf are present, missing GPU-");
+    std::fs::remove_file(n1.hardware.library()).unwrap();
+    n1.wait_for_log("no driver library: libnvidia-ml.so.1: cannot open shared object file");
+}
+
+#[test]
+fn the_epilog_drains_for_a_fault_that_came_during_the_job() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    let job = lab.start_job("--gpus=1");
+    n1.change(|machine| machine.gpus[0].uncorrectable = Some(2));
+    lab.finish(&job);
+    n1.wait_for_drain("gpuvet: GPU0 ECC uncorrectable errors: 2 new; next: reset");
+    assert_eq!(lab.sh("sinfo -R --noheader | cut -c 1-20"), "gpuvet: GPU0 ECC unc");
+    lab.comment(&job).assert_has("fault=ecc_uncorrectable@n1:GPU0");
+    assert_eq!(lab.sacct(&job, "state"), ["COMPLETED"]);
+}
+
+#[test]
+fn an_applications_own_fault_drains_nothing() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    for code in [13, 31, 43, 45].repeat(50) {
+        n1.hardware.xid(0, code, "Ch 00000008").unwrap();
+    }
+    n1.health_check();
+    n1.wait_for_log("GPU0 Xid 13");
+    lab.as_user("srun --gpus=4 true");
+    assert_eq!(n1.drained(), None);
+}
+
+#[test]
+fn a_node_with_no_gpus_and_no_driver_passes() {
+    let machine = |_: &str| Machine { driver: DriverState::NotLoaded, ..Machine::default() };
+    let lab = Lab::start(&Spec { machine, gres: "\"\"", gres_conf: "", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.health_check();
+    lab.as_user("srun true");
+    assert_eq!(n1.drained(), None);
+    assert_eq!(n1.sh("gpuvet check"), "n1: OK, no NVIDIA GPUs");
+}

@@ -1,0 +1,65 @@
+//! The comment arrives whatever fails on its way.
+
+use gpuvet_lab::{Lab, Spec, wait_for};
+
+use crate::nodes;
+
+fn a_job_loses(dead: &'static str) -> (Lab, String) {
+    let lab =
+        Lab::start(&Spec { config: "goodput.merge_wait = '10s'", extra_slurm_conf: "MessageTimeout=5", ..nodes(3) });
+    ["n1", "n2", "n3"].into_iter().for_each(|name| lab.node(name).load([50; 4]));
+    let job = lab.start_job("--nodes=3 --gpus-per-node=2 --no-requeue");
+    // Long enough for Slurm, which counts whole seconds, to see that the job ran.
+    wait_for("the job to age", || (lab.sacct(&job, "elapsedraw").first()?.parse::<u32>().ok()? >= 3).then_some(()));
+    lab.node(dead).halt();
+    lab.node(dead).update("state=down reason=dead");
+    let comment = lab.comment(&job);
+    comment.assert_has("goodput=50.0% nodes=2/3 fault=node_fail");
+    assert!(comment.number("seen") < 85.0, "{comment:?}");
+    (lab, job)
+}
+
+#[test]
+fn when_the_first_node_dies_the_next_one_merges() {
+    let (lab, job) = a_job_loses("n1");
+    lab.node("n2").wait_for_log(&format!("job {job}: goodput="));
+}
+
+#[test]
+fn a_node_that_comes_back_completes_the_comment() {
+    let (lab, job) = a_job_loses("n3");
+    lab.node("n3").boot();
+    wait_for("the third node's record", || (lab.comment(&job).get("nodes") == Some("3/3")).then_some(()));
+    assert_eq!(lab.comment(&job).0.matches("goodput=").count(), 1);
+}
+
+#[test]
+fn with_slurmdbd_down_the_job_ends_and_the_comment_comes_later() {
+    let lab = Lab::start(&nodes(2));
+    let [n1, n2] = ["n1", "n2"].map(|name| lab.node(name));
+    n1.load([40; 4]);
+    n2.load([40; 4]);
+    lab.sh("cluster stop slurmdbd");
+    let job = lab.submit("--nodes=2 --gpus-per-node=1", "sleep 2");
+    n1.wait_for_log("its goodput is kept for later: cannot reach slurmdbd");
+    wait_for("the epilogs to finish", || lab.sh("squeue --noheader").is_empty().then_some(()));
+
+    // The records are on disk, so even the merger's reboot loses nothing.
+    n1.reboot(|_| ());
+    lab.sh("cluster start slurmdbd");
+    lab.comment(&job).assert_has("goodput=40.0% nodes=2/2");
+}
+
+#[test]
+fn a_job_whose_epilog_never_reached_gpuvet_is_closed() {
+    let lab = Lab::start(&Spec { config: "probe.at_least_every = '500ms'", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.load([35; 4]);
+    lab.sh("rm /opt/gpuvet/sbin/gpuvet-epilog");
+    let (long, short) = (lab.start_job("--gpus=1"), lab.submit("--gpus=1", "sleep 3"));
+    lab.comment(&short).assert_has("goodput=35.0% nodes=1/1");
+    assert!(!n1.syslog().contains(&format!("job {long} has ended")));
+    lab.finish(&long);
+    lab.comment(&long);
+    wait_for("the sampler to stop", || (n1.processes("gpuvet-nvml sample") == 0).then_some(()));
+}

@@ -1,0 +1,27 @@
+//! gpuvet as installed, on a real Slurm. `make test` runs these once for each release.
+
+#![allow(clippy::unwrap_used)]
+
+mod admins;
+mod checks;
+mod goodput;
+mod goodput_delivery;
+mod goodput_job_kinds;
+mod hung_driver;
+mod installation;
+mod observe_mode;
+mod own_trouble;
+mod prolog;
+mod recovery;
+mod watcher;
+
+use gpuvet_lab::Spec;
+
+/// With no health check, whatever happens is the work of the job hooks or the watcher.
+fn without_health_check() -> Spec {
+    Spec { health_check_seconds: 0, ..Spec::default() }
+}
+
+fn nodes(nodes: usize) -> Spec {
+    Spec { nodes, ..Spec::default() }
+}

@@ -1,0 +1,82 @@
+//! gpuvet's own trouble is logged loudly, and refuses no job.
+
+use gpuvet_lab::{Lab, Spec};
+use gpuvet_sim::Fault;
+
+use crate::without_health_check;
+
+#[test]
+fn a_bad_config_is_logged_with_its_line() {
+    let lab = Lab::start(&Spec { config: "mode = 'observe'\n[probe]\ntimeuot = '5s'\n", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.inject(Fault::OffBus, 0);
+    lab.as_user("srun --gpus=4 true");
+    n1.wait_for_log("ERROR /etc/gpuvet/gpuvet.toml:3: unknown key `timeuot`; did you mean `timeout`?");
+    assert!(n1.syslog().starts_with("<27>gpuvet["), "{}", n1.syslog());
+    assert_eq!(n1.drained(), None, "the defaults must not stand in for a file that may say `observe`");
+}
+
+#[test]
+fn with_a_full_disk_jobs_run_faults_drain_and_a_resume_holds() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet");
+    n1.health_check();
+    n1.sh("cat /dev/zero >/var/lib/gpuvet/filler || true");
+    n1.wait_for_log("cannot use the state in /var/lib/gpuvet: ");
+    lab.as_user("srun --gpus=4 true");
+
+    n1.inject(Fault::GspTimeout, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    n1.health_check();
+    n1.update("state=resume");
+    lab.as_user("srun --gpus=4 true");
+
+    n1.sh("rm /var/lib/gpuvet/filler");
+    lab.comment(&lab.submit("--gpus=4", "true"));
+    assert_eq!(n1.drained(), None);
+}
+
+#[test]
+fn a_damaged_store_replays_no_old_fault_and_misses_no_new_one() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    n1.health_check();
+    n1.update("state=resume");
+    n1.wait_for_log("was resumed");
+
+    n1.sh("mkdir /run/damaged; seq 5000 >/run/damaged/gpuvet.db; mount --bind /run/damaged /var/lib/gpuvet");
+    lab.as_user("srun --gpus=4 true");
+    n1.wait_for_log("file is not a database");
+    assert_eq!(n1.drained(), None);
+    n1.inject(Fault::GspTimeout, 1);
+    n1.wait_for_drain("gpuvet: GPU1 Xid 119");
+}
+
+#[test]
+fn with_slurmctld_away_a_healthy_prolog_passes_and_a_drain_is_made_later() {
+    let lab = Lab::start(&Spec { config: "probe.timeout = '3s'", ..without_health_check() });
+    let n1 = lab.node("n1");
+    n1.health_check();
+    lab.sh("cluster stop slurmctld");
+    n1.sh("SLURMD_NODENAME=n1 SLURM_JOB_ID=900 SLURM_JOB_GPUS=0 /opt/gpuvet/sbin/gpuvet-prolog");
+    n1.inject(Fault::GspTimeout, 2);
+    n1.wait_for_log("cannot update the node in Slurm");
+    lab.sh("cluster start slurmctld");
+    n1.wait_for_drain("gpuvet: GPU2 Xid 119");
+}
+
+#[test]
+fn a_broken_installation_refuses_no_job() {
+    let lab = Lab::start(&Spec { config: "probe.silent_after = '100ms'", ..Spec::default() });
+    let n1 = lab.node("n1");
+    lab.sh("ln -sf /bin/false /opt/gpuvet/libexec/gpuvet/gpuvet-nvml");
+    lab.as_user("srun --gpus=1 sleep 1");
+    n1.wait_for_log("gpuvet-nvml left no answer");
+    lab.sh("rm /opt/gpuvet/sbin/gpuvet-prolog");
+    lab.as_user("srun --gpus=1 true");
+    n1.health_check();
+    assert_eq!(n1.drained(), None);
+}

@@ -1,0 +1,70 @@
+//! A node comes back when its fault has really cleared, and not before.
+
+use gpuvet_lab::{Lab, Node, Spec};
+use gpuvet_sim::{DriverState, Fault};
+
+#[track_caller]
+fn assert_stays_drained(node: &Node, start: &str) {
+    node.health_check();
+    assert!(node.drained().is_some_and(|reason| reason.starts_with(start)), "{:?}", node.drained());
+}
+
+#[test]
+fn a_reset_clears_a_fault_that_needs_a_reset() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::Ecc, 1);
+    n1.wait_for_drain("gpuvet: GPU1 Xid 48");
+    n1.inject(Fault::Reset, 0);
+    assert_stays_drained(&n1, "gpuvet: GPU1 Xid 48");
+    n1.inject(Fault::Reset, 1);
+    n1.wait_for_release();
+    lab.as_user("srun --gpus=4 true");
+    n1.health_check();
+    assert_eq!(n1.drained(), None, "the old line in the log was read again");
+}
+
+#[test]
+fn a_node_that_reboots_with_a_gpu_missing_stays_out() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::OffBus, 3);
+    n1.wait_for_drain("gpuvet: GPU3 Xid 79");
+
+    let mut missing = None;
+    n1.hardware.set_uptime(30).unwrap();
+    n1.reboot(|machine| (missing, machine.driver) = (machine.gpus.pop(), DriverState::NotLoaded));
+    n1.wait_for_log("only just booted");
+    assert_stays_drained(&n1, "gpuvet: GPU3 Xid 79");
+    n1.change(|machine| machine.driver = DriverState::Ready);
+    n1.wait_for_log("3 of 4 GPUs");
+    assert_stays_drained(&n1, "gpuvet: ");
+
+    n1.reboot(|machine| machine.gpus.extend(missing));
+    n1.wait_for_release();
+    lab.as_user("srun --gpus=4 true");
+}
+
+#[test]
+fn a_gpu_that_ran_hot_stays_out_until_it_is_replaced() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::Overheat, 0);
+    n1.wait_for_drain("gpuvet: GPU0 hot");
+    n1.load([0; 4]);
+    assert_stays_drained(&n1, "gpuvet: GPU0 hot");
+    n1.reboot(|_| ());
+    assert_stays_drained(&n1, "gpuvet: GPU0 hot");
+    n1.inject(Fault::Replace, 0);
+    n1.wait_for_release();
+}
+
+#[test]
+fn a_node_with_no_lasting_state_is_released_after_a_clean_reboot() {
+    let lab = Lab::start(&Spec { config: "paths.state = '/run/gpuvet-state'", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 79");
+    n1.reboot(|_| ());
+    n1.wait_for_release();
+}

@@ -1,0 +1,75 @@
+//! The watcher acts between hooks.
+
+use gpuvet_lab::{Lab, Spec, wait_for};
+use gpuvet_sim::Fault;
+
+use crate::without_health_check;
+
+#[test]
+fn a_fatal_xid_drains_the_node_and_leaves_the_job_running() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    let job = lab.start_job("--gpus=4");
+    // As on real hardware, where the fault often takes NVML with it.
+    n1.inject(Fault::DriverHang, 0);
+    n1.inject(Fault::OffBus, 3);
+    let uuid = n1.hardware.machine().unwrap().gpus[3].uuid.clone();
+    let reason = format!("gpuvet: GPU3 Xid 79 fell off the bus; next: reboot [{} 0000:4e:00]", &uuid[..12]);
+    assert_eq!(n1.wait_for_drain("gpuvet: "), reason);
+    assert_eq!(lab.sh("squeue --noheader --format=%T"), "RUNNING");
+
+    n1.inject(Fault::Reset, 0);
+    lab.finish(&job);
+    lab.comment(&job).assert_has("fault=xid79@n1:GPU3");
+    assert_eq!(lab.sacct(&job, "state"), ["COMPLETED"]);
+}
+
+#[test]
+fn it_goes_on_checking_when_slurm_does_not() {
+    let lab = Lab::start(&Spec { config: "probe.at_least_every = '1s'", ..without_health_check() });
+    let n1 = lab.node("n1");
+    n1.health_check();
+    n1.inject(Fault::LinkDown, 0);
+    n1.wait_for_drain("gpuvet: GPU0 NVLink");
+    n1.inject(Fault::Reset, 0);
+    n1.wait_for_release();
+}
+
+#[test]
+fn it_is_replaced_when_dead_or_outdated_and_misses_nothing_meanwhile() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    let starts =
+        |count| wait_for("a new watcher", || (n1.syslog().matches("watching n1").count() == count).then_some(()));
+    n1.health_check();
+    starts(1);
+    n1.load([80; 4]);
+    let job = lab.start_job("--gpus=1");
+
+    lab.sh("cd /opt/gpuvet/libexec/gpuvet; cp gpuvet-watcher new; mv new gpuvet-watcher");
+    n1.health_check();
+    starts(2);
+
+    n1.sh("pkill -KILL -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher");
+    wait_for("the watcher and its sampler to go", || (n1.processes("libexec") == 0).then_some(()));
+    n1.inject(Fault::GspTimeout, 1);
+    n1.health_check();
+    assert!(n1.drained().unwrap().starts_with("gpuvet: GPU1 Xid 119"));
+    starts(3);
+    assert_eq!(n1.processes("gpuvet-watcher"), 1);
+
+    lab.finish(&job);
+    lab.comment(&job).assert_has("goodput=80.0% nodes=1/1");
+}
+
+#[test]
+fn nvml_is_held_open_only_while_gpu_jobs_run() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    let samplers = |count| wait_for("the sampler", || (n1.processes("gpuvet-nvml") == count).then_some(()));
+    let (cpu_job, gpu_job) = (lab.start_job(""), lab.start_job("--gpus=1"));
+    samplers(1);
+    lab.finish(&gpu_job);
+    samplers(0);
+    lab.finish(&cpu_job);
+}

@@ -1,0 +1,8 @@
+//! The installed programs on simulated hardware, with no Slurm running.
+
+#![allow(clippy::unwrap_used)]
+
+mod check;
+mod corpus;
+mod gpu_check;
+mod readings;

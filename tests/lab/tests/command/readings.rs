@@ -1,0 +1,86 @@
+//! Each reading gets from NVML to its rule, and what a GPU or driver lacks is not applicable.
+
+use gpuvet_lab::Standalone;
+use gpuvet_sim::{Fabric, Gpu, Machine, RemappedRows, RetiredPages};
+use serde_json::json;
+
+#[test]
+fn each_fault_is_found() {
+    type Break = fn(&mut Gpu);
+    let cases: [(Break, &str); 13] = [
+        (|gpu| gpu.lifetime_uncorrectable = 40, ""),
+        (|gpu| gpu.lost = true, "gpu_lost failed reboot"),
+        (|gpu| gpu.uncorrectable = Some(1), "ecc_uncorrectable failed reset"),
+        (
+            |gpu| gpu.remapped_rows = Some(RemappedRows { pending: true, ..RemappedRows::default() }),
+            "row_remap degraded reset",
+        ),
+        (
+            |gpu| gpu.remapped_rows = Some(RemappedRows { failed: true, ..RemappedRows::default() }),
+            "row_remap failed service",
+        ),
+        (
+            |gpu| gpu.retired_pages = Some(RetiredPages { single_bit: 60, double_bit: 3, pending: false }),
+            "retired_pages degraded service",
+        ),
+        (
+            |gpu| gpu.retired_pages = Some(RetiredPages { pending: true, ..RetiredPages::default() }),
+            "retired_pages failed reset",
+        ),
+        (|gpu| gpu.sram_threshold_exceeded = Some(true), "sram_threshold failed service"),
+        (|gpu| gpu.recovery_action = Some(2), "recovery_action failed reboot"),
+        (|gpu| gpu.links[17] = false, "nvlink_down degraded reset"),
+        (|gpu| gpu.fabric = Some(Fabric { completed: false, status: 0 }), "fabric unknown none"),
+        (
+            |gpu| (gpu.margins, gpu.slowdown_temperature, gpu.temperature) = (None, Some(89), Some(90)),
+            "temperature degraded service",
+        ),
+        (
+            |gpu| (gpu.max_memory_temperature, gpu.memory_temperature) = (Some(95), Some(101)),
+            "temperature degraded service",
+        ),
+    ];
+    for (fault, expected) in cases {
+        let mut machine = Machine::h100("n1", 2);
+        fault(&mut machine.gpus[1]);
+        assert_eq!(Standalone::new(&machine).findings(), expected);
+    }
+}
+
+#[test]
+fn link_errors_are_summed_over_all_links_of_each_generation() {
+    for (device_id, replay) in [(0x2330, 2), (0x2901, 0)] {
+        let mut machine = Machine::h100("n1", 1);
+        (machine.gpus[0].device_id, machine.gpus[0].link_errors) = (device_id, [1, 2, 3]);
+        let report = Standalone::new(&machine).check();
+        assert_eq!(report["gpus"][0]["nvlink"]["errors"], json!({"crc": 1, "replay": replay, "recovery": 3}));
+    }
+}
+
+#[test]
+fn a_margin_is_not_taken_for_a_temperature() {
+    let mut machine = Machine::h100("n1", 1);
+    (machine.gpus[0].margins, machine.gpus[0].slowdown_temperature, machine.gpus[0].max_temperature) =
+        (None, Some(-2), Some(0));
+    assert_eq!(Standalone::new(&machine).findings(), "");
+}
+
+#[test]
+fn an_old_driver_lacks_functions_but_still_shows_faults() {
+    let node = Standalone::new(&Machine::h100("n1", 2));
+    let newer = "FieldValues RemappedRows SramEccErrorStatus GpuFabricInfo GpuFabricInfoV MarginTemperature MigMode \
+                 CurrentClocksEventReasons TotalEnergyConsumption";
+    let newer: Vec<String> = newer.split(' ').map(|name| format!("nvmlDeviceGet{name}")).collect();
+    node.hardware.remove_symbols(&newer.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
+    let report = node.check();
+    assert_eq!(report["verdict"], "ok");
+    for reading in ["ecc/remapped_rows", "ecc/sram_threshold_exceeded", "nvlink/fabric", "recovery_action", "energy_mj"]
+    {
+        assert_eq!(report.pointer(&format!("/gpus/0/{reading}")).unwrap(), "not_applicable", "{reading}");
+    }
+
+    node.hardware
+        .change(|machine| (machine.gpus[0].links[5], machine.gpus[1].clock_reasons) = (false, Some(0x80)))
+        .unwrap();
+    assert_eq!(node.findings(), "nvlink_down degraded reset, power_brake warn none");
+}

@@ -1,0 +1,39 @@
+//! The lab's command for breaking and mending simulated GPUs.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use gpuvet_sim::{Fault, Hardware};
+
+/// Breaks or mends a simulated GPU in the lab.
+#[derive(Parser)]
+#[command(arg_required_else_help = true)]
+struct Arguments {
+    /// n1, n2, ...
+    node: String,
+    #[arg(required_unless_present = "load")]
+    fault: Option<Fault>,
+    /// The GPUs, by the number that nvidia-smi shows
+    #[arg(long, default_value = "0", value_delimiter = ',')]
+    gpu: Vec<usize>,
+    /// Set their utilisation
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(..=100))]
+    load: Option<u32>,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let hardware = Hardware { directory: Path::new("/lab/nodes").join(&arguments.node).join("hardware") };
+    ensure!(hardware.directory.exists(), "the lab has no node {}", arguments.node);
+    for index in arguments.gpu {
+        ensure!(index < hardware.machine()?.gpus.len(), "{} has no GPU {index}", arguments.node);
+        if let Some(percent) = arguments.load {
+            hardware.change(|machine| machine.gpus[index].load(percent))?;
+        }
+        if let Some(fault) = arguments.fault {
+            hardware.inject(fault, index)?;
+        }
+    }
+    Ok(())
+}
