@@ -81,9 +81,55 @@ named! {
         ThermalSlowdown = "thermal_slowdown",
         PowerBrake = "power_brake",
         RecoveryAction = "recovery_action",
+        XidRepeats = "xid_repeats",
+        EccCorrected = "ecc_corrected",
+        EccMode = "ecc_mode",
+        Inforom = "inforom",
+        NvLinkCrcHourly = "nvlink_crc_hourly",
+        PcieLink = "pcie_link",
+        PcieReplays = "pcie_replays",
+        PowerLimit = "power_limit",
+        HotterThanSiblings = "hotter_than_siblings",
+        SlowerThanSiblings = "slower_than_siblings",
+        ThermalDrift = "thermal_drift",
+        Leftovers = "leftovers",
+        Sxid = "sxid",
+        Aer = "aer",
+        Edac = "edac",
+        Mce = "mce",
+        Nic = "nic",
+        Nvme = "nvme",
+        FabricManager = "fabric_manager",
+        PortState = "port_state",
+        PortFlaps = "port_flaps",
+        PortErrors = "port_errors",
+        AerRate = "aer_rate",
+        EdacRate = "edac_rate",
+        HostTemperature = "host_temperature",
+        Fan = "fan",
+        Bmc = "bmc",
+        NodePower = "node_power",
+        NvmeHealth = "nvme_health",
+        Site = "site",
+        Flapping = "flapping",
         KernelLog = "kernel_log",
         SlurmConfig = "slurm_config",
         State = "state",
+    }
+}
+
+impl Check {
+    /// Reports that something happened, and not how things stand. So passing later clears nothing.
+    pub fn is_event(self) -> bool {
+        use Check::*;
+        let logged = matches!(self, Xid | XidRepeats | Sxid | Aer | Edac | Mce | Nic | Nvme);
+        let counted = matches!(self, EccUncorrectable | EccCorrected | NvLinkErrors | NvLinkCrcHourly | PcieReplays);
+        logged || counted || matches!(self, PortFlaps | PortErrors | AerRate | EdacRate | Flapping)
+    }
+
+    /// Read from sysfs or a tool, apart from NVML's probe.
+    pub fn is_of_the_host(self) -> bool {
+        (Self::FabricManager..=Self::Site).contains(&self)
     }
 }
 
@@ -123,6 +169,9 @@ pub struct Finding {
     pub check: Check,
     /// `None` where the finding concerns the node.
     pub gpu: Option<GpuRef>,
+    /// The port, disk, sensor or site check, where it is not a GPU.
+    #[serde(default)]
+    pub part: Option<String>,
     pub severity: Severity,
     pub remedy: Remedy,
     /// A word or two, short enough for `sinfo -R`.
@@ -136,6 +185,7 @@ impl Finding {
         Self {
             check,
             gpu,
+            part: None,
             severity: Severity::Unknown,
             remedy: Remedy::None,
             cause: check.name().into(),
@@ -152,6 +202,15 @@ impl Finding {
             }
     }
 
+    pub fn is_same_matter(&self, other: &Self) -> bool {
+        self.concerns(other.check, other.gpu.as_ref()) && self.part == other.part
+    }
+
+    /// Whether draining for this counts against the fleet's budget: it may strike many nodes, or may be a false alarm.
+    pub fn is_under_budget(&self) -> bool {
+        self.check == Check::Driver || self.severity == Severity::Degraded && self.check != Check::Flapping
+    }
+
     /// A needed reboot (as for a lost GPU) and a fabric fault break every GPU job. So may a fault on an unknown GPU.
     pub fn touches_every_gpu(&self) -> bool {
         self.remedy == Remedy::Reboot
@@ -161,9 +220,10 @@ impl Finding {
 
     /// The device and the cause: `GPU3 Xid 79`.
     pub fn headline(&self) -> String {
-        match &self.gpu {
-            Some(gpu) => format!("{gpu} {}", self.cause),
-            None => self.cause.clone(),
+        match (&self.gpu, &self.part) {
+            (Some(gpu), _) => format!("{gpu} {}", self.cause),
+            (None, Some(part)) => format!("{part} {}", self.cause),
+            (None, None) => self.cause.clone(),
         }
     }
 }
@@ -172,4 +232,9 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.headline(), self.detail)
     }
+}
+
+/// Someone else's text, made fit for one line of a log or a terminal.
+pub fn one_line(text: &str) -> String {
+    text.trim().chars().take(160).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -65,6 +65,10 @@ impl GpuHistory {
         Self { id, last: Last::default() }
     }
 
+    pub fn forget_baselines(&mut self) {
+        self.last.most_links_up = 0;
+    }
+
     pub fn advance(&mut self, gpu: &Gpu, now: Monotonic) -> Trend {
         self.id.clone_from(&gpu.id);
         let last = &mut self.last;

@@ -4,11 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::{Check, Finding, Severity};
 use crate::gres::JobGpus;
+use crate::id::GpuUuid;
 use crate::time::Moment;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: u32,
+    #[serde(default)]
+    pub user: Option<u32>,
     /// All of the job's nodes, as a range expression.
     pub nodes: String,
     pub gpus: JobGpus,
@@ -42,6 +45,19 @@ pub struct JobFault {
 }
 
 impl Job {
+    pub fn holds(&self, gpu: &GpuUuid) -> bool {
+        self.is_here() && self.gpus.iter().flatten().any(|own| own == gpu)
+    }
+
+    pub fn may_hold(&self, gpu: &GpuUuid) -> bool {
+        self.holds(gpu) || self.is_here() && self.gpus.contains(&None)
+    }
+
+    /// Running, or in its epilog.
+    fn is_here(&self) -> bool {
+        self.end.as_ref().is_none_or(|end| end.stage == EndStage::Checking)
+    }
+
     /// Returns whether the job was still running.
     pub fn end(&mut self, at: &Moment, stage: EndStage) -> bool {
         let running = self.end.is_none();
@@ -57,8 +73,7 @@ impl Job {
 
     /// Keeps the first of the worst faults that hit the job. Returns whether anything changed.
     pub fn hit_by(&mut self, finding: &Finding) -> bool {
-        let over = self.end.as_ref().is_some_and(|end| end.stage != EndStage::Checking);
-        if over || self.fault.as_ref().is_some_and(|earlier| earlier.severity >= finding.severity) {
+        if !self.is_here() || self.fault.as_ref().is_some_and(|earlier| earlier.severity >= finding.severity) {
             return false;
         }
         let name = match finding.check {

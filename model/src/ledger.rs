@@ -18,6 +18,9 @@ use crate::reading::Devices;
 use crate::time::{Moment, UnixTime};
 use crate::xid;
 
+pub(crate) const INIT_FAILED: &str = "init";
+/// A log can name any number of devices.
+const MOST_FAULTS: usize = 256;
 const KEEP_WARNINGS: Duration = Duration::from_hours(24);
 /// Xid 154 follows its cause at once.
 const BLAME_WINDOW: Duration = Duration::from_mins(1);
@@ -31,8 +34,14 @@ pub struct Fault {
     pub xids: BTreeMap<u32, u64>,
     /// The node has been drained for it, so a resume is an admin's answer to it.
     pub shown: bool,
+    /// The drain reason has named it, its GPU or its kind.
+    #[serde(default)]
+    named: bool,
     /// A condition that the latest probe saw.
     pub present: bool,
+    /// Why it drains nothing for now.
+    #[serde(default)]
+    pub silenced: Option<String>,
     boot: BootId,
     role: Role,
     repair: Repair,
@@ -65,15 +74,30 @@ impl Fault {
             last_seen: now.wall,
             xids: BTreeMap::new(),
             shown: false,
+            named: false,
             present: false,
+            silenced: None,
             boot: now.boot.clone(),
             role,
             repair: Repair::TooFresh,
         }
     }
 
+    /// The finding as it counts now.
+    pub fn in_effect(&self) -> Finding {
+        let mut finding = self.finding.clone();
+        if let Some(why) = &self.silenced {
+            (finding.severity, finding.detail) = (Severity::Warn, format!("{} ({why})", finding.detail));
+        }
+        finding
+    }
+
+    pub fn is_repaired(&self) -> bool {
+        self.repair == Repair::Done
+    }
+
     fn is_event(&self) -> bool {
-        matches!(self.finding.check, Check::Xid | Check::EccUncorrectable | Check::NvLinkErrors)
+        self.finding.check.is_event()
     }
 
     fn outlasts_its_sign(&self) -> bool {
@@ -105,13 +129,19 @@ impl Ledger {
         let mut faults: Vec<&Fault> = self.0.iter().collect();
         faults.sort_by_key(|fault| {
             let finding = &fault.finding;
-            (Reverse(finding.severity), fault.role != Role::Cause, Reverse(finding.remedy), finding.check)
+            (
+                Reverse(finding.severity),
+                finding.is_under_budget(),
+                fault.role != Role::Cause,
+                Reverse(finding.remedy),
+                finding.check,
+            )
         });
         faults
     }
 
     pub fn draining(&self) -> impl Iterator<Item = &Fault> {
-        self.faults().into_iter().filter(|fault| fault.finding.severity.drains())
+        self.faults().into_iter().filter(|fault| fault.finding.severity.drains() && fault.silenced.is_none())
     }
 
     /// Whether an event has come since the last probe.
@@ -119,20 +149,37 @@ impl Ledger {
         self.draining().any(|fault| fault.repair == Repair::TooFresh)
     }
 
-    fn position(&self, check: Check, gpu: Option<&GpuRef>) -> Option<usize> {
-        self.0.iter().position(|fault| fault.finding.concerns(check, gpu))
-    }
-
     fn open(&mut self, finding: Finding, role: Role, now: &Moment) -> usize {
-        self.position(finding.check, finding.gpu.as_ref()).unwrap_or_else(|| {
+        self.0.iter().position(|fault| fault.finding.is_same_matter(&finding)).unwrap_or_else(|| {
+            if self.0.len() >= MOST_FAULTS {
+                let mildest = self.0.iter().enumerate().rev().min_by_key(|(_, fault)| fault.finding.severity);
+                self.0.remove(mildest.map_or(0, |(at, _)| at));
+            }
             self.0.push(Fault::new(finding, role, now));
             self.0.len() - 1
         })
     }
 
-    /// Call before entering a probe's results.
-    pub(crate) fn begin_probe(&mut self) {
-        self.0.iter_mut().for_each(|fault| fault.present = false);
+    /// Call before entering the results of the checks that `ran`.
+    pub(crate) fn begin(&mut self, ran: impl Fn(Check) -> bool) {
+        self.0.iter_mut().filter(|fault| ran(fault.finding.check)).for_each(|fault| fault.present = false);
+    }
+
+    /// Closes the conditions that `over` picks.
+    pub(crate) fn close(&mut self, over: impl Fn(&Fault) -> bool) {
+        self.0.retain(|fault| fault.outlasts_its_sign() || !over(fault));
+    }
+
+    /// Xid 162 takes back 163.
+    pub(crate) fn withdraw(&mut self, gpu: &GpuRef, code: u32) {
+        self.0.retain(|fault| !fault.finding.concerns(Check::Xid, Some(gpu)) || !fault.xids.keys().eq([&code]));
+    }
+
+    pub(crate) fn silence(&mut self, why: impl Fn(&Finding) -> Option<String>) {
+        for fault in &mut self.0 {
+            fault.silenced = why(&fault.finding);
+            fault.shown &= fault.silenced.is_none();
+        }
     }
 
     pub(crate) fn found(&mut self, finding: Finding, now: &Moment) {
@@ -146,10 +193,6 @@ impl Ledger {
             fault.recur(now);
         }
         (fault.finding, fault.last_seen, fault.present) = (finding, now.wall, !fault.is_event());
-    }
-
-    pub(crate) fn passed(&mut self, check: Check, gpu: Option<&GpuRef>) {
-        self.0.retain(|fault| fault.outlasts_its_sign() || !fault.finding.concerns(check, gpu));
     }
 
     /// Enters a log event. All of a GPU's Xids make one incident, named after the gravest cause.
@@ -211,7 +254,7 @@ impl Ledger {
     }
 
     pub(crate) fn rebooted(&mut self) {
-        self.begin_probe();
+        self.begin(|_| true);
         self.0.retain(|fault| fault.finding.severity.drains());
         self.repaired(|fault| fault.finding.remedy != Remedy::Service);
     }
@@ -247,14 +290,37 @@ impl Ledger {
         });
     }
 
-    pub(crate) fn mark_shown(&mut self) {
-        self.0.iter_mut().for_each(|fault| fault.shown = fault.finding.severity.drains());
+    pub(crate) fn mark_shown(&mut self, shown: bool) {
+        self.0
+            .iter_mut()
+            .for_each(|fault| fault.shown = shown && fault.finding.severity.drains() && fault.silenced.is_none());
     }
 
-    /// An admin has resumed the node, which answers all that they were shown but what is still there.
-    pub(crate) fn acknowledge(&mut self) {
-        self.0.retain(|fault| !fault.shown || fault.present);
-        self.0.iter_mut().for_each(|fault| fault.shown = false);
+    pub(crate) fn mark_named(&mut self, headline: &Finding) {
+        for Fault { finding, named, .. } in &mut self.0 {
+            *named |= finding.check == headline.check
+                || headline.gpu.is_some() && finding.concerns(finding.check, headline.gpu.as_ref());
+        }
+    }
+
+    /// An admin has resumed the node. That answers what they were shown, except what is still there, and a need for
+    /// service that another fault hid. Returns what it answers.
+    pub(crate) fn acknowledge(&mut self) -> Vec<Finding> {
+        let answered = |fault: &mut Fault| {
+            fault.shown && !fault.present && (fault.named || fault.finding.remedy != Remedy::Service)
+        };
+        let answered = self.0.extract_if(.., answered).map(|fault| fault.finding).collect();
+        self.mark_shown(false);
+        answered
+    }
+
+    /// A GPU that answers has been initialised after all.
+    pub(crate) fn initialised(&mut self, gpu: &GpuRef) {
+        self.0.retain(|fault| {
+            !(fault.finding.concerns(Check::Xid, Some(gpu))
+                && fault.finding.cause == INIT_FAILED
+                && fault.xids.is_empty())
+        });
     }
 }
 
@@ -345,6 +411,19 @@ mod tests {
         let missing = node.gpus.remove(3);
         assert_eq!(node.pass(), "xid failed reboot, gpu_count failed reboot");
         node.gpus.push(missing);
+        assert_eq!(node.pass(), "");
+    }
+
+    #[test]
+    fn a_failed_init_is_over_once_the_gpu_answers() {
+        let mut node = Node::new();
+        let failure = Event::InitFailed { pci: Some(node.gpus[3].id.pci) };
+        node.log([failure.clone()]);
+        assert_eq!(node.pass(), "", "an old line, at the first run");
+        let absent = node.gpus.remove(3);
+        node.log([failure]);
+        assert!(node.pass().starts_with("xid failed reboot"));
+        node.gpus.push(absent);
         assert_eq!(node.pass(), "");
     }
 

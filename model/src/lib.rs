@@ -6,21 +6,28 @@
 #![forbid(unsafe_code)]
 
 pub mod boards;
+pub mod budget;
+pub mod catalog;
 pub mod config;
+pub mod doctor;
 pub mod finding;
 pub mod goodput;
 pub mod gres;
 pub mod history;
+pub mod host;
 pub mod hostlist;
 pub mod id;
 pub mod job;
 pub mod kernel_log;
 pub mod ledger;
 pub mod memory;
+pub mod past;
 pub mod policy;
 pub mod reading;
 pub mod reason;
 pub mod rules;
+pub mod scan;
+pub mod silence;
 mod table;
 pub mod time;
 pub mod xid;

@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Finding, Remedy, Severity};
+use crate::budget::{Fleet, RECOUNT_AFTER};
+use crate::config::Config;
+use crate::finding::{Check, Finding, Remedy, Severity};
 use crate::gres::JobGpus;
+use crate::job::Job;
 use crate::memory::Memory;
 use crate::reason::{self, Written};
+use crate::time::{Moment, UnixTime, describe};
 
 /// The node as slurmctld sees it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +22,45 @@ pub struct NodeState {
     /// INVALID_REG: it registered with less than slurm.conf promises.
     pub invalid: bool,
     pub reason: String,
+    pub comment: String,
+}
+
+/// What has been done about the node.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    /// The node was last seen drained for the faults in the ledger.
+    pub holding: bool,
+    /// Why a drain is being withheld.
+    pub withheld: Option<String>,
+    /// When to see whether our drain was within the budget.
+    pub recount_at: Option<UnixTime>,
+    /// The latest decisions, oldest first.
+    pub decisions: Vec<(UnixTime, String)>,
+    recoveries: Vec<UnixTime>,
+    /// When we drained the node, until slurmctld must have saved that.
+    unsaved_since: Option<UnixTime>,
+}
+
+impl Standing {
+    const DECISIONS_KEPT: usize = 20;
+
+    /// Returns false if that was the last decision too.
+    pub fn record(&mut self, decision: &str, now: UnixTime) -> bool {
+        if self.decisions.last().is_some_and(|(_, last)| last == decision) {
+            return false;
+        }
+        self.decisions.push((now, decision.into()));
+        self.decisions.drain(..self.decisions.len().saturating_sub(Self::DECISIONS_KEPT));
+        true
+    }
+}
+
+pub struct Situation<'a> {
+    pub name: &'a str,
+    pub node: &'a NodeState,
+    pub config: &'a Config,
+    pub now: &'a Moment,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,31 +72,144 @@ pub enum Action {
     Release,
     /// The node should change, but not now, for this reason.
     Wait(String),
+    /// The fleet's budget has no room for this drain. If the node is drained already, it is released again.
+    Withhold(String),
 }
 
-/// Takes note of an admin's resume, and chooses what to do.
-pub fn decide(memory: &mut Memory, node: &NodeState) -> Action {
-    if memory.holding && !node.drained && !node.down {
-        memory.ledger.acknowledge();
-        memory.holding = false;
+/// The fault that the drain reason names. One that the budget does not cover comes first, as it decides.
+pub fn headline(memory: &Memory) -> Option<&Finding> {
+    memory.ledger.draining().map(|fault| &fault.finding).min_by_key(|finding| finding.is_under_budget())
+}
+
+/// Whether there is something to tell Slurm that should not wait for the next check.
+pub fn is_urgent(memory: &Memory, now: UnixTime) -> bool {
+    let untold = |fault: &crate::ledger::Fault| {
+        !fault.shown && (memory.standing.withheld.is_none() || !fault.finding.is_under_budget())
+    };
+    memory.ledger.draining().any(untold) || memory.standing.recount_at.is_some_and(|at| at <= now)
+}
+
+/// Takes note of an admin's resume, and returns what that acknowledges.
+///
+/// A slurmctld that dies before it has saved a drain forgets it, which is no resume.
+pub fn resumed<E>(
+    memory: &mut Memory,
+    node: &NodeState,
+    controller_start: impl FnOnce() -> Result<UnixTime, E>,
+) -> Result<Option<Vec<Finding>>, E> {
+    if !memory.standing.holding || node.drained || node.down {
+        return Ok(None);
     }
-    match memory.ledger.draining().next() {
-        Some(worst) => hold(&worst.finding, node),
-        None => release(memory, node),
+    if let Some(drained) = memory.standing.unsaved_since
+        && controller_start()? > drained
+    {
+        memory.standing.holding = false;
+        memory.ledger.mark_shown(false);
+        return Ok(None);
     }
+    memory.standing = Standing { decisions: std::mem::take(&mut memory.standing.decisions), ..Standing::default() };
+    Ok(Some(memory.acknowledge()))
+}
+
+/// In observe mode the drains are the admin's own, so whatever is open then counts as shown to them.
+pub fn observed(memory: &mut Memory, node: &NodeState) {
+    let open: Vec<Finding> =
+        memory.ledger.draining().map(|fault| fault.finding.clone()).filter(|_| node.drained).collect();
+    for finding in &open {
+        memory.standing.holding = true;
+        memory.ledger.mark_shown(true);
+        memory.ledger.mark_named(finding);
+    }
+}
+
+/// `fleet` is asked only where the budget matters.
+pub fn decide<E>(
+    memory: &mut Memory,
+    situation: &Situation,
+    fleet: impl FnOnce() -> Result<Fleet, E>,
+) -> Result<Action, E> {
+    let Situation { name, node, config, now } = *situation;
+    if headline(memory).is_none() {
+        match release(memory, node) {
+            Action::Release if memory.standing.holding && is_flapping(memory, situation) => {}
+            action => return Ok(action),
+        }
+    }
+    let Some(worst) = headline(memory) else { return Ok(Action::Nothing) };
+    let action = hold(worst, node);
+    let spends = matches!(action, Action::Drain(_)) && !node.drained;
+    let recounts =
+        node.drained && reason::is_ours(&node.reason) && memory.standing.recount_at.is_some_and(|at| at <= now.wall);
+    if worst.is_under_budget() && (spends || recounts) {
+        return Ok(fleet()?.objection(name, &config.budget).map_or(action, Action::Withhold));
+    }
+    Ok(action)
+}
+
+/// Opens a fault if this recovery is one too many.
+fn is_flapping(memory: &mut Memory, Situation { config, now, .. }: &Situation) -> bool {
+    let limits = &config.flapping;
+    memory.standing.recoveries.retain(|&at| now.wall.since(at) < limits.within);
+    let count = memory.standing.recoveries.len() + 1;
+    let flapping = count >= limits.recoveries.get() as usize && !is_silenced(memory);
+    if flapping {
+        let (cause, detail) = (
+            "flapping".into(),
+            format!("with {count} drains in {}, limit {}", describe(limits.within), limits.recoveries),
+        );
+        let (severity, remedy) = (Severity::Degraded, Remedy::Service);
+        memory
+            .ledger
+            .found(Finding { check: Check::Flapping, gpu: None, part: None, severity, remedy, cause, detail }, now);
+    }
+    flapping
+}
+
+fn is_silenced(memory: &Memory) -> bool {
+    memory.ledger.faults().iter().any(|fault| fault.silenced.is_some() && fault.finding.severity.drains())
 }
 
 /// Call once `action` has been carried out.
-pub fn done(memory: &mut Memory, action: &Action) {
+pub fn done(memory: &mut Memory, action: &Action, now: UnixTime) {
+    const SAVED_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
+    let worst = headline(memory).cloned();
+    let recovered = memory.standing.holding && !is_silenced(memory);
+    let standing = &mut memory.standing;
+    standing.withheld = None;
+    standing.recount_at.take_if(|at| *at <= now);
     match action {
         Action::Drain(reason) if !reason::is_ours(reason) => {}
         Action::Drain(_) | Action::KeepDrained => {
-            memory.ledger.mark_shown();
-            memory.holding = true;
+            if matches!(action, Action::Drain(reason) if Written::parse(reason).is_some_and(|written| written.is_under_budget()))
+            {
+                standing.recount_at = Some(now.plus(RECOUNT_AFTER));
+            }
+            standing.unsaved_since = if standing.holding {
+                standing.unsaved_since.filter(|&at| now.since(at) < SAVED_WITHIN)
+            } else {
+                Some(now)
+            };
+            standing.holding = true;
+            memory.ledger.mark_shown(true);
+            worst.iter().for_each(|worst| memory.ledger.mark_named(worst));
         }
-        Action::Release => memory.holding = false,
+        Action::Release => {
+            standing.recoveries.extend(recovered.then_some(now));
+            standing.holding = false;
+        }
+        Action::Withhold(why) => {
+            (standing.holding, standing.withheld, standing.recount_at) = (false, Some(why.clone()), None);
+            memory.ledger.mark_shown(false);
+        }
         Action::Nothing | Action::Wait(_) => {}
     }
+}
+
+/// The node's comment in Slurm shows a withheld drain. `None` if it is right already, or is someone else's.
+pub fn comment(memory: &Memory, node: &NodeState) -> Option<String> {
+    let withheld = memory.standing.withheld.as_ref().and(headline(memory));
+    let wanted = withheld.map(reason::withheld).unwrap_or_default();
+    (wanted != node.comment && (node.comment.is_empty() || reason::is_ours(&node.comment))).then_some(wanted)
 }
 
 fn hold(worst: &Finding, node: &NodeState) -> Action {
@@ -78,9 +234,10 @@ fn release(memory: &Memory, node: &NodeState) -> Action {
         return Action::Nothing;
     }
     let needed_service = Written::parse(&node.reason).is_some_and(|written| written.remedy == Remedy::Service);
-    if let Some(unknown) = memory.unknown.first() {
+    // A BMC or a site check that never answers must not keep a mended GPU out.
+    if let Some(unknown) = memory.unknown.iter().find(|unknown| !unknown.check.is_of_the_host()) {
         Action::Wait(format!("the node is not known to be healthy: {unknown}"))
-    } else if needed_service && !memory.holding {
+    } else if needed_service && !memory.standing.holding {
         Action::Wait("the node needed service, and the record of which GPU did is gone".into())
     } else if node.rebooting {
         Action::Wait("a reboot is pending, and needs the node to empty".into())
@@ -91,14 +248,17 @@ fn release(memory: &Memory, node: &NodeState) -> Action {
     }
 }
 
-/// The worst draining fault that touches a job with these GPUs.
-pub fn fault_touching<'a>(memory: &'a Memory, gpus: &JobGpus) -> Option<&'a Finding> {
-    memory.ledger.draining().map(|fault| &fault.finding).find(|finding| touches(finding, gpus, false))
+/// The worst draining fault that has shown itself on the job's GPUs since it began.
+pub fn fault_hitting<'a>(memory: &'a Memory, job: &Job) -> Option<&'a Finding> {
+    let recent = memory.ledger.draining().filter(|fault| fault.present || fault.last_seen >= job.started.wall);
+    recent.map(|fault| &fault.finding).find(|finding| touches(finding, &job.gpus, false))
 }
 
 /// Why a job must not start here. If Slurm could not be asked, a past event may have been answered by a resume.
 pub fn refusal<'a>(memory: &'a Memory, gpus: &JobGpus, slurm_answered: bool) -> Option<&'a Finding> {
     let certain = memory.ledger.draining().filter(|fault| slurm_answered || fault.present || !fault.shown);
+    // Slurm drains a node whose prolog fails, budget or not.
+    let certain = certain.filter(|fault| fault.shown || !fault.finding.is_under_budget());
     certain
         .map(|fault| &fault.finding)
         .find(|finding| finding.severity == Severity::Failed && touches(finding, gpus, true))
@@ -112,6 +272,8 @@ fn touches(finding: &Finding, gpus: &JobGpus, if_in_doubt: bool) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Drained;
+    use crate::reading::Driver;
     use crate::reading::Reading::{Unknown, Value};
     use crate::reading::{Celsius, Fabric, RemappedRows};
     use crate::testing::{Node, h100, xid};
@@ -120,16 +282,27 @@ mod tests {
         NodeState { drained: true, reason: reason.into(), ..NodeState::default() }
     }
 
-    /// A whole pass, against a Slurm that does as it is told.
     fn act(node: &mut Node, slurm: &mut NodeState) -> Action {
+        act_among(node, slurm, &[])
+    }
+
+    /// A whole pass, against a Slurm that does as it is told. The `earlier` nodes have spent budget before this one.
+    fn act_among(node: &mut Node, slurm: &mut NodeState, earlier: &[&str]) -> Action {
         node.pass();
-        let action = decide(&mut node.memory, slurm);
+        let others = earlier.iter().map(|name| (*name, "gpuvet: hot (in budget); next: service", 1));
+        let drains = others.chain([("n1", slurm.reason.as_str(), 2)]);
+        let drains =
+            drains.map(|(node, reason, at)| Drained { node: node.into(), reason: reason.into(), since: UnixTime(at) });
+        let fleet = Fleet { gpu_nodes: 10, drained: drains.collect() };
+        let Ok(_) = resumed(&mut node.memory, slurm, || Ok::<_, std::convert::Infallible>(UnixTime(0)));
+        let situation = Situation { name: "n1", node: slurm, config: &node.config, now: &node.now };
+        let Ok(action) = decide(&mut node.memory, &situation, || Ok::<_, std::convert::Infallible>(fleet));
         match &action {
             Action::Drain(reason) => *slurm = drained(reason),
-            Action::Release => *slurm = NodeState::default(),
+            Action::Release | Action::Withhold(_) => *slurm = NodeState::default(),
             _ => {}
         }
-        done(&mut node.memory, &action);
+        done(&mut node.memory, &action, node.now.wall);
         action
     }
 
@@ -198,6 +371,28 @@ mod tests {
     }
 
     #[test]
+    fn a_resume_does_not_answer_a_need_for_service_that_another_fault_hid() {
+        let (mut node, mut slurm) = drained_for_xid(79);
+        node.gpus[1..].iter_mut().for_each(|gpu| gpu.thermal.gpu = Value(Celsius(92)));
+        act(&mut node, &mut slurm);
+        node.gpus.iter_mut().for_each(|gpu| gpu.thermal.gpu = Value(Celsius(35)));
+        assert!(matches!(act(&mut node, &mut NodeState::default()), Action::Drain(reason) if reason.contains(" hot ")));
+        assert_eq!(act(&mut node, &mut NodeState::default()), Action::Nothing, "one resume answers all of that kind");
+    }
+
+    #[test]
+    fn a_drain_that_slurmctld_forgot_is_made_again() {
+        for (seen_again_after, is_resume) in [(1, false), (60, true)] {
+            let (mut node, mut slurm) = drained_for_xid(119);
+            act(node.after(seen_again_after), &mut slurm);
+            let restart = node.after(1).now.wall;
+            let Ok(answered) =
+                resumed(&mut node.memory, &NodeState::default(), || Ok::<_, std::convert::Infallible>(restart));
+            assert_eq!((answered.is_some(), headline(&node.memory).is_none()), (is_resume, is_resume));
+        }
+    }
+
+    #[test]
     fn release_waits_for_certainty() {
         let (mut node, mut slurm) = drained_for_xid(79);
         node.reboot();
@@ -214,6 +409,52 @@ mod tests {
     fn a_node_that_has_lost_its_state_does_not_forget_a_need_for_service() {
         assert!(matches!(act(&mut Node::new(), &mut drained_for_xid(64).1), Action::Wait(_)));
         assert_eq!(act(&mut Node::new(), &mut drained_for_xid(79).1), Action::Release);
+    }
+
+    #[test]
+    fn a_spent_budget_withholds_a_drain_refuses_no_job_and_yields_to_a_failure() {
+        let (mut node, mut slurm) = (Node::new(), NodeState::default());
+        node.driver = Some(Driver::Mismatch);
+        assert!(matches!(act_among(&mut node, &mut slurm, &["a", "b"]), Action::Withhold(_)));
+        assert_eq!(refusal(&node.memory, &vec![None], true), None);
+        assert_eq!(comment(&node.memory, &slurm).unwrap(), "gpuvet: drain withheld by the budget: drv mismatch");
+        assert_eq!(comment(&node.memory, &NodeState { comment: "rack 4".into(), ..NodeState::default() }), None);
+        assert!(!is_urgent(&node.memory, node.now.wall));
+
+        node.log([xid(0, 48)]);
+        assert!(
+            matches!(act_among(&mut node, &mut slurm, &["a", "b"]), Action::Drain(reason) if reason.contains("Xid 48"))
+        );
+    }
+
+    #[test]
+    fn a_node_that_lost_the_race_gives_way_and_that_is_no_resume() {
+        let (mut node, mut slurm) = (Node::new(), NodeState::default());
+        node.gpus[0].thermal.gpu = Value(Celsius(92));
+        assert!(matches!(act_among(&mut node, &mut slurm, &["a"]), Action::Drain(_)));
+        node.gpus[0].thermal.gpu = Value(Celsius(30));
+        assert_eq!(act_among(&mut node, &mut slurm, &["a", "b"]), Action::KeepDrained, "too early to count");
+        assert!(matches!(act_among(node.after(2), &mut slurm, &["a", "b"]), Action::Withhold(_)));
+        assert!(matches!(act_among(&mut node, &mut slurm, &["a"]), Action::Drain(_)), "there is room again");
+        assert_eq!(act_among(node.after(2), &mut slurm, &["a"]), Action::KeepDrained);
+        assert_eq!(act_among(node.after(2), &mut slurm, &["a", "b"]), Action::KeepDrained, "its place is settled");
+    }
+
+    #[test]
+    fn a_node_that_keeps_recovering_stays_out_until_it_is_resumed() {
+        let (mut node, mut slurm) = (Node::new(), NodeState::default());
+        let cycle = |node: &mut Node, slurm: &mut NodeState, hours: u64| {
+            node.log([xid(0, 79)]);
+            act(node.after(hours * 3600), slurm);
+            node.reboot();
+            act(node, slurm) == Action::Release
+        };
+        assert_eq!([48; 6].map(|hours| cycle(&mut node, &mut slurm, hours)), [true; 6]);
+        assert!(!cycle(&mut node, &mut slurm, 1));
+        assert_eq!(slurm.reason, "gpuvet: flapping with 5 drains in 168 h, limit 5; next: service");
+        slurm = NodeState::default();
+        assert_eq!(act(&mut node, &mut slurm), Action::Nothing);
+        assert!(cycle(&mut node, &mut slurm, 1));
     }
 
     #[test]

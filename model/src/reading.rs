@@ -162,13 +162,32 @@ pub struct Gpu {
     pub clock_reasons: Reading<ClockReasons>,
     /// The driver's own advice; see [`crate::rules::recovery_action`].
     pub recovery_action: Reading<u32>,
+    #[serde(rename = "sm_clock_mhz")]
+    pub sm_clock: Reading<Megahertz>,
+    #[serde(rename = "power_limit_mw")]
+    pub power_limit: Reading<Milliwatts>,
+    #[serde(rename = "default_power_limit_mw")]
+    pub default_power_limit: Reading<Milliwatts>,
+    /// Validation reads flash, so most probes leave it out.
+    pub inforom_corrupt: Reading<bool>,
+    pub processes: Reading<Vec<u32>>,
+    pub memory_used_mib: Reading<u64>,
+    pub pcie: Pcie,
     pub ecc: Ecc,
     pub nvlink: NvLink,
     pub thermal: Thermal,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pcie {
+    pub generation: Reading<u32>,
+    pub width: Reading<u32>,
+    pub replays: Reading<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ecc {
+    pub enabled: Reading<bool>,
     /// Volatile: since the driver last initialised this GPU.
     pub corrected: Reading<u64>,
     pub uncorrectable: Reading<u64>,

@@ -4,11 +4,13 @@ use crate::finding::{Finding, Remedy};
 
 const PREFIX: &str = "gpuvet: ";
 const NEXT: &str = "; next: ";
+/// Tells other nodes that this drain counts against the fleet's budget.
+const IN_BUDGET: &str = " (in budget)";
 /// What Slurm's event history keeps.
 const MAX_BYTES: usize = 255;
 
 pub fn format(finding: &Finding) -> String {
-    let mut ending = format!("{NEXT}{}", finding.remedy);
+    let mut ending = format!("{}{NEXT}{}", if finding.is_under_budget() { IN_BUDGET } else { "" }, finding.remedy);
     if let Some(gpu) = &finding.gpu {
         let uuid = gpu.uuid.as_ref().map(|uuid| uuid.short().to_owned());
         let names: Vec<String> = uuid.into_iter().chain(gpu.pci.map(String::from)).collect();
@@ -16,9 +18,14 @@ pub fn format(finding: &Finding) -> String {
             ending += &format!(" [{}]", plain(&names.join(" ")));
         }
     }
-    let mut reason = plain(&format!("{PREFIX}{finding}"));
+    let mut reason = plain(&format!("{PREFIX}{finding}")).replace(IN_BUDGET, "");
     reason.truncate(MAX_BYTES - ending.len());
     reason + &ending
+}
+
+/// For the node's comment. It has no figures, so it need not be written again as they change.
+pub fn withheld(finding: &Finding) -> String {
+    plain(&format!("{PREFIX}drain withheld by the budget: {}", finding.headline()))
 }
 
 /// Reasons reach terminals, `|`-separated output and slurmdbd's SQL. Semicolons are kept for [`NEXT`].
@@ -51,9 +58,15 @@ impl<'a> Written<'a> {
         Some(Self { finding, remedy, appended })
     }
 
+    pub fn is_under_budget(&self) -> bool {
+        self.finding.ends_with(IN_BUDGET)
+    }
+
     /// True also if only the figures have changed, which is no cause to write to Slurm again.
     pub fn reports(&self, finding: &Finding) -> bool {
-        self.remedy == finding.remedy && self.finding.starts_with(&plain(&(finding.headline() + " ")))
+        self.remedy == finding.remedy
+            && self.is_under_budget() == finding.is_under_budget()
+            && self.finding.starts_with(&plain(&(finding.headline() + " ")))
     }
 }
 

@@ -7,6 +7,7 @@ use crate::finding::{Check, Finding, Remedy, Severity};
 use crate::goodput::{GpuSample, Interval, Meter, Record, Sample};
 use crate::gres::lines::logical_lines;
 use crate::gres::{DeviceFile, Promise};
+use crate::host::Host;
 use crate::id::{BootId, GpuIdentity, GpuRef, GpuUuid, PciAddress};
 use crate::job::{End, EndStage, Job};
 use crate::kernel_log::{Batch, Event, XidDetail};
@@ -32,7 +33,15 @@ pub fn h100(index: u32) -> Gpu {
         energy: Value(Millijoules(1 << 40)),
         clock_reasons: Value(ClockReasons(1)),
         recovery_action: Value(0),
+        sm_clock: Value(Megahertz(345)),
+        power_limit: Value(Milliwatts(700_000)),
+        default_power_limit: Value(Milliwatts(700_000)),
+        inforom_corrupt: Value(false),
+        processes: Value(Vec::new()),
+        memory_used_mib: Value(1),
+        pcie: Pcie { generation: Value(5), width: Value(16), replays: Value(0) },
         ecc: Ecc {
+            enabled: Value(true),
             corrected: Value(0),
             uncorrectable: Value(0),
             remapped_rows: Value(RemappedRows::default()),
@@ -66,6 +75,7 @@ pub fn off_the_bus(index: u32) -> Finding {
     Finding {
         check: Check::Xid,
         gpu: Some(GpuRef::from(&h100(index).id)),
+        part: None,
         severity: Severity::Failed,
         remedy: Remedy::Reboot,
         cause: "Xid 79".into(),
@@ -95,6 +105,8 @@ pub struct Node {
     pub config: Config,
     pub now: Moment,
     pub memory: Memory,
+    pub host: Host,
+    pub jobs: Vec<Job>,
     lost: Vec<Unreadable>,
     log: Batch,
 }
@@ -109,6 +121,8 @@ impl Node {
             config: Config::default(),
             now: moment(1000.0),
             memory: Memory::default(),
+            host: Host::default(),
+            jobs: Vec::new(),
             lost: Vec::new(),
             log: Batch::default(),
         }
@@ -119,6 +133,32 @@ impl Node {
             self.log.push(self.log.end.next, event);
             self.log.end.next += 1;
         }
+    }
+
+    pub fn sysfs(&mut self) -> &mut crate::host::Sysfs {
+        match self.host.sysfs.get_or_insert(Value(Default::default())) {
+            Value(sysfs) => sysfs,
+            _ => unreachable!(),
+        }
+    }
+
+    pub fn configure(&mut self, config: &str) {
+        self.config = Config::parse(config).unwrap();
+    }
+
+    /// Logs lines as a saved log would have them.
+    pub fn log_lines(&mut self, text: &str) {
+        let mut parser = crate::kernel_log::Parser::default();
+        self.log(text.lines().filter_map(|line| parser.line(line)));
+    }
+
+    /// Puts every GPU under full load.
+    pub fn busy(&mut self) -> &mut Self {
+        for gpu in &mut self.gpus {
+            (gpu.busy_percent, gpu.power) = (Value(100), Value(Milliwatts(680_000)));
+            (gpu.sm_clock, gpu.thermal.gpu) = (Value(Megahertz(1800)), Value(Celsius(55)));
+        }
+        self
     }
 
     pub fn lose(&mut self, index: u32) {
@@ -146,7 +186,7 @@ impl Node {
             driver: self.driver.clone().unwrap_or(Driver::Ready(devices)),
         }));
         let brief = |finding: &Finding| format!("{} {} {}", finding.check, finding.severity, finding.remedy);
-        self.memory.findings().into_iter().map(brief).collect::<Vec<_>>().join(", ")
+        self.memory.findings().iter().map(brief).collect::<Vec<_>>().join(", ")
     }
 
     pub fn pass_without_probe(&mut self) {
@@ -164,13 +204,19 @@ impl Node {
             log: Some(&batch),
             promise: self.promise.as_ref(),
             gpus_on_bus: false,
+            node: "n1",
+            host: &self.host,
+            jobs: &self.jobs,
             unreadable: &[],
         };
         self.memory.observe(&seen, &self.config);
+        for finding in self.memory.ledger.faults().iter().filter(|fault| !fault.finding.detail.contains("(Slurm ")) {
+            crate::catalog::assert_listed(&finding.finding);
+        }
     }
 
     pub fn reason(&self) -> String {
-        crate::reason::format(self.memory.findings()[0])
+        crate::reason::format(&self.memory.findings()[0])
     }
 }
 
@@ -182,7 +228,7 @@ pub fn assert_cases(cases: &[(Change, &str)]) {
         let mut node = Node::new();
         change(&mut node.gpus[0]);
         assert_eq!(node.pass(), *expected, "case {number}");
-        for finding in node.memory.findings().into_iter().filter(|finding| finding.severity.drains()) {
+        for finding in node.memory.findings().iter().filter(|finding| finding.severity.drains()) {
             assert!(crate::reason::format(finding)[..20].contains(&finding.headline()), "sinfo -R cuts {finding}");
         }
     }
@@ -207,7 +253,15 @@ pub fn sample(second: u64, busy_percent: u32) -> Sample {
 /// A finished job on GPU 0.
 pub fn job(from: f64, to: f64) -> Job {
     let end = Some(End { at: moment(to), stage: EndStage::Checked });
-    Job { id: 7, nodes: "n[1-2]".into(), gpus: vec![Some(h100(0).id.uuid)], started: moment(from), end, fault: None }
+    Job {
+        id: 7,
+        user: Some(1000),
+        nodes: "n[1-2]".into(),
+        gpus: vec![Some(h100(0).id.uuid)],
+        started: moment(from),
+        end,
+        fault: None,
+    }
 }
 
 pub fn metered(node: &str, job: &Job, busy_percent: fn(u64) -> u32) -> Record {

@@ -39,7 +39,7 @@ impl Monotonic {
 }
 
 /// One instant on all of a node's clocks.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moment {
     pub boot: BootId,
     pub monotonic: Monotonic,

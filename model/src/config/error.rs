@@ -38,10 +38,11 @@ fn suggestion(said: &str) -> Option<String> {
 /// Where a key belongs that is spelt right but stands in the wrong table.
 fn home_of(key: &str) -> Option<String> {
     let defaults = toml::Table::try_from(Config::default()).ok()?;
-    defaults.iter().find_map(|(name, value)| match value.as_table() {
+    let mut homes = defaults.iter().filter_map(|(name, value)| match value.as_table() {
         Some(section) => section.contains_key(key).then(|| format!("under [{name}]")),
         None => (name == key).then(|| "at the top of the file, before any [table]".into()),
-    })
+    });
+    homes.next().map(|first| homes.fold(first, |all, next| format!("{all} or {next}")))
 }
 
 #[cfg(test)]

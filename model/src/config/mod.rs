@@ -1,6 +1,7 @@
 //! `gpuvet.toml`. `conf/gpuvet.toml` explains each key.
 
 mod error;
+mod site;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 pub use error::ConfigError;
 use serde::{Deserialize, Deserializer, Serialize, de};
+pub use site::{Expect, SiteCheck};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +21,17 @@ pub struct Config {
     pub ecc: EccLimits,
     pub nvlink: NvLinkLimits,
     pub thermal: ThermalLimits,
+    pub xid: XidLimits,
+    pub pcie: PcieLimits,
+    pub network: NetworkLimits,
+    pub host: HostLimits,
+    pub tools: Tools,
+    pub budget: Budget,
+    pub flapping: Flapping,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub expect: Vec<Expect>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "site::distinct")]
+    pub site_check: Vec<SiteCheck>,
 }
 
 impl Config {
@@ -80,6 +93,8 @@ section! {
         silent_after: Duration = Duration::from_mins(2),
         #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
         at_least_every: Duration = Duration::from_secs(90),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        leftovers_for: Duration = Duration::from_mins(1),
     }
 }
 
@@ -98,12 +113,13 @@ section! {
     EccLimits {
         remapped_rows: NonZeroU32 = nonzero(512),
         retired_pages: NonZeroU32 = nonzero(63),
+        corrected_per_gpu_hour: NonZeroU32 = nonzero(1_000_000),
     }
 }
 
 section! {
     NvLinkLimits {
-        expected_links: Option<u32> = None,
+        crc_per_hour: NonZeroU32 = nonzero(60_000),
         crc_per_minute: NonZeroU32 = nonzero(6000),
         replays_per_minute: NonZeroU32 = nonzero(6000),
         recoveries_per_minute: NonZeroU32 = nonzero(5),
@@ -117,6 +133,74 @@ section! {
         #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
         power_brake_for: Duration = Duration::from_mins(1),
         memory_excess_c: u8 = 5,
+        hotter_than_siblings_c: NonZeroU32 = nonzero(25),
+        slower_than_siblings_percent: NonZeroU32 = nonzero(25),
+        drift_c: NonZeroU32 = nonzero(10),
+    }
+}
+
+section! {
+    XidLimits {
+        repeats_per_day: NonZeroU32 = nonzero(5),
+        users_per_day: NonZeroU32 = nonzero(3),
+    }
+}
+
+section! {
+    PcieLimits {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        slow_for: Duration = Duration::from_mins(2),
+        replays_per_hour: NonZeroU32 = nonzero(100_000),
+        corrected_per_hour: NonZeroU32 = nonzero(100_000),
+    }
+}
+
+section! {
+    NetworkLimits {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        down_for: Duration = Duration::from_mins(4),
+        flaps_per_day: NonZeroU32 = nonzero(5),
+        symbol_errors_per_hour: NonZeroU32 = nonzero(120),
+        retries_per_hour: NonZeroU32 = nonzero(1000),
+    }
+}
+
+section! {
+    HostLimits {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        hot_for: Duration = Duration::from_mins(5),
+        corrected_memory_per_hour: NonZeroU32 = nonzero(10_000),
+        power_w: Option<u32> = None,
+    }
+}
+
+section! {
+    Tools {
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        every: Duration = Duration::from_mins(5),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        timeout: Duration = Duration::from_mins(1),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        inforom_every: Duration = Duration::from_hours(1),
+        ipmitool: PathBuf = "ipmitool".into(),
+        smartctl: PathBuf = "smartctl".into(),
+    }
+}
+
+section! {
+    Budget {
+        #[serde(deserialize_with = "percent")]
+        percent: u32 = 10,
+        at_least: u32 = 2,
+        at_most: Option<u32> = None,
+    }
+}
+
+section! {
+    Flapping {
+        recoveries: NonZeroU32 = nonzero(5),
+        #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "span")]
+        within: Duration = Duration::from_hours(7 * 24),
     }
 }
 
@@ -140,6 +224,11 @@ fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Er
 
 fn some_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
     absolute(deserializer).map(Some)
+}
+
+fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let percent = u32::deserialize(deserializer)?;
+    if percent <= 100 { Ok(percent) } else { Err(de::Error::custom("a percentage cannot be over 100")) }
 }
 
 fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
@@ -182,7 +271,8 @@ mod tests {
         let config = Config::parse(&EXAMPLE.replace("\n#: ", "\n")).unwrap();
         assert!(config.paths.slurm_conf.is_some());
         assert!(config.goodput.usual_power_limit_w.is_some());
-        assert!(config.nvlink.expected_links.is_some());
+        assert!(config.host.power_w.is_some() && config.budget.at_most.is_some());
+        assert_eq!((config.expect.len(), config.site_check.len()), (1, 1));
     }
 
     #[test]

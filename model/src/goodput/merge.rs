@@ -19,6 +19,8 @@ pub struct Attempt {
     pub array_task: Option<(u32, u32)>,
     pub state: u32,
     pub node_failed: bool,
+    /// The row ended because the job changed size; or, once rows are joined, an earlier one did.
+    pub resized: bool,
     pub start: UnixTime,
     pub end: Option<UnixTime>,
     pub nodes: String,
@@ -27,6 +29,23 @@ pub struct Attempt {
     pub gpus: Option<u32>,
     /// The field that goodput goes to.
     pub comment: String,
+}
+
+/// Slurm begins a new row when a job gives up nodes. The last row, which `sacct` shows, stands for them all.
+pub fn join_resized(mut rows: Vec<Attempt>) -> Vec<Attempt> {
+    rows.sort_by_key(|row| (row.start, !row.resized));
+    let mut attempts = Vec::new();
+    let mut first: Option<Attempt> = None;
+    for row in rows {
+        match first.take() {
+            earlier if row.resized => first = earlier.or(Some(row)),
+            Some(Attempt { start, nodes, node_count, gpus, .. }) => {
+                attempts.push(Attempt { start, nodes, node_count, gpus, resized: true, ..row })
+            }
+            None => attempts.push(row),
+        }
+    }
+    attempts
 }
 
 /// The attempt that `record` belongs to, if the clocks differ by no more than `skew`. Slurm 22.05 numbers no attempts.
@@ -51,7 +70,7 @@ pub fn merge(attempt: &Attempt, records: &[&Record]) -> Comment {
     for record in records {
         let ran = record.ended.since(record.started).as_secs_f64();
         // A node's own clock is the finer one, unless its prolog ran late or its epilog never did.
-        let held = if record.saw_end && ran >= elapsed - CLOCK_SLACK { ran } else { elapsed };
+        let held = if record.saw_end && (attempt.resized || ran >= elapsed - CLOCK_SLACK) { ran } else { elapsed };
         let until = if record.saw_end { f64::INFINITY } else { end.since(record.started).as_secs_f64() };
         allocated += held * record.gpus.len() as f64;
         gpus.extend(record.gpus.iter().map(|gpu| gpu.until(until)));

@@ -6,6 +6,6 @@ mod meter;
 mod usage;
 
 pub use comment::{Comment, Update};
-pub use merge::{Attempt, attempt_of, merge};
+pub use merge::{Attempt, attempt_of, join_resized, merge};
 pub use meter::{GpuRecord, Meter, Record};
 pub use usage::{GpuSample, Interval, Sample, Usage};

@@ -35,6 +35,8 @@ pub struct Promise {
     pub files: Vec<DeviceFile>,
     /// The count in slurm.conf, where there are no files. Under MIG it counts instances.
     pub detected: usize,
+    /// slurm.conf lacks the node: it is a dynamic one, or no compute node at all.
+    pub unlisted: bool,
     order: Order,
 }
 
@@ -72,7 +74,7 @@ impl Promise {
         let detected = counts.as_ref().map(|counts| counts.iter().map(|&(_, count)| count).sum());
         if listed.is_empty() {
             let known = detected.filter(|&count| count == 0 || order != Order::Listed);
-            return Ok(known.map(|detected| Self { files: Vec::new(), detected, order }));
+            return Ok(known.map(|detected| Self { detected, order, ..Self::default() }));
         }
         // Slurm takes, for each type in the order of slurm.conf, the first files of that type.
         let mut files = Vec::new();
@@ -83,7 +85,12 @@ impl Promise {
         if files.is_empty() && detected != Some(0) {
             return Ok(None);
         }
-        Ok(Some(Self { files, detected: 0, order }))
+        Ok(Some(Self {
+            files,
+            detected: 0,
+            unlisted: detected.is_none() && slurm_conf.iter().any(|line| value(line, "NodeName").is_some()),
+            order,
+        }))
     }
 
     pub fn minors(&self) -> BTreeSet<u32> {

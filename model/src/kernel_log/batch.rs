@@ -30,7 +30,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    const CAPACITY: usize = 1024;
+    const CAPACITY: usize = 256;
 
     pub fn push(&mut self, position: u64, event: Event) {
         // A repeat after a recovery is a new fault.
@@ -48,6 +48,12 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn has_pcie_errors(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| matches!(entry.event, Event::Host(event) if event.check == crate::finding::Check::Aer))
     }
 
     /// Leaves a batch that only moves the cursor.

@@ -1,13 +1,16 @@
 //! The kernel log: its records, the events in them, and the place up to which it has been judged.
 
 mod batch;
+mod host;
+mod nvidia;
 mod parser;
 mod record;
 
 pub use batch::{Batch, Cursor, Entry};
-pub use parser::Parser;
+pub use parser::{MARKERS, Parser};
 pub use record::Record;
 
+use crate::finding::{Check, Remedy, Severity};
 use crate::id::{GpuUuid, PciAddress};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,12 +32,31 @@ pub enum Event {
         uuid: GpuUuid,
     },
     DriverLoaded,
+    Host(HostEvent),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct HostEvent {
+    pub check: Check,
+    pub pci: Option<PciAddress>,
+    /// The SXid's code, or the number of the disk or memory controller.
+    pub unit: Option<u32>,
+    /// `None` for what healthy machines log too.
+    pub severity: Option<Severity>,
+    pub remedy: Remedy,
+    pub cause: &'static str,
+    pub detail: &'static str,
 }
 
 impl Event {
     /// Whether faults logged before this event may be over.
     pub fn is_recovery(&self) -> bool {
-        matches!(self, Self::DriverLoaded | Self::Xid { detail: XidDetail::RecoveryAction(0), .. })
+        match *self {
+            Self::Xid { code, detail, .. } => {
+                detail == XidDetail::RecoveryAction(0) || code == crate::xid::WITHDRAWAL.0
+            }
+            _ => *self == Self::DriverLoaded,
+        }
     }
 }
 

@@ -1,107 +1,74 @@
-//! From log lines to events.
+//! From a line of any log to the kernel's message in it, and from that to an event.
 //!
-//! A user chooses the process name in an Xid line, and paths and names in other lines. So a record's message must
-//! begin as the driver's do, and what follows the name is read from the right.
+//! Users choose process names and paths, which the kernel prints. So a message counts only by how it begins.
 
-use super::{Event, Record, XidDetail};
-use crate::id::{GpuUuid, PciAddress};
+use super::{Event, Record, host, nvidia};
 
-const DRIVER: &str = "NVRM: ";
-const OFF_THE_BUS: &str = "fallen off the bus";
-/// Bits 0, 23 and 30 of the first register of Xid 74.
-const HARMLESS_LINK_BITS: u32 = 1 | 1 << 23 | 1 << 30;
+/// Every line that can be an event has one of these. Each is given with how many words of the message precede it.
+pub const MARKERS: [(&str, usize); 9] = [
+    ("NVRM: ", 0),
+    ("nvidia-nvswitch", 0),
+    ("EDAC MC", 0),
+    ("mce: ", 0),
+    ("[Hardware Error]", 0),
+    ("mlx5_", 0),
+    ("nvme nvme", 0),
+    (": AER: ", 1),
+    (": PCIe Bus Error: ", 1),
+];
+const LONGEST_PROCESS_NAME: usize = 15;
 
 #[derive(Debug, Default)]
 pub struct Parser {
-    /// One "off the bus" message spans three lines, and only the first has the address.
-    introduced: Option<PciAddress>,
+    nvidia: nvidia::Parser,
+    host: host::Parser,
 }
 
 impl Parser {
-    /// Takes a raw record, or a line of dmesg, journalctl or syslog.
+    /// Takes a raw record, or a line of dmesg, journalctl, syslog or nvidia-bug-report.
     pub fn line(&mut self, line: &str) -> Option<Event> {
-        let driver_at = line.find(DRIVER)?;
-        let message = match Record::parse(line) {
+        let message = match Record::parse(line.trim_start()) {
             Some(record) => record.from_kernel.then_some(record.message)?,
-            None => &line[driver_at..],
+            None => after_prefix(line)?,
         };
-        self.driver_message(message.strip_prefix(DRIVER)?.trim())
-    }
-
-    fn driver_message(&mut self, message: &str) -> Option<Event> {
-        if let Some(rest) = message.strip_prefix("Xid (") {
-            return xid(rest);
+        if names_a_process(message.as_bytes(), LONGEST_PROCESS_NAME) {
+            return None;
         }
-        if let Some(rest) = message.strip_prefix("The NVIDIA GPU ") {
-            self.introduced = address(rest);
-            return rest.contains(OFF_THE_BUS).then(|| Event::OffBus { pci: self.introduced.take() });
-        }
-        if message.starts_with(OFF_THE_BUS) {
-            return Some(Event::OffBus { pci: self.introduced.take() });
-        }
-        if message.starts_with("loading NVIDIA UNIX") {
-            return Some(Event::DriverLoaded);
-        }
-        let located = message.strip_prefix("GPU at ").or_else(|| message.strip_prefix("GPU "));
-        let (pci, text) = match located.and_then(|rest| rest.split_once(' ')) {
-            Some((place, text)) if place.contains(':') => (address(place), text),
-            _ => (None, message),
-        };
-        if text.trim_start_matches("GPU ").starts_with("has fallen off the bus") {
-            Some(Event::OffBus { pci })
-        } else if text.starts_with("RmInitAdapter failed") {
-            Some(Event::InitFailed { pci })
-        } else {
-            let digits = text.strip_prefix("GPU-")?;
-            let is_uuid = digits.len() == 36 && digits.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-            is_uuid.then_some(Event::Named { pci: pci?, uuid: GpuUuid(text.into()) })
+        match message.strip_prefix("NVRM: ") {
+            Some(rest) => self.nvidia.message(rest.trim()),
+            None => self.host.message(message.trim_end()),
         }
     }
 }
 
-fn address(text: &str) -> Option<PciAddress> {
-    let text = text.trim_start_matches("PCI:");
-    let end = text.find(|c: char| !c.is_ascii_hexdigit() && c != ':').unwrap_or(text.len());
-    text[..end].parse().ok()
+/// Prefixes vary without end, so the message is found by its marker, and what precedes it must be able to be a prefix.
+fn after_prefix(line: &str) -> Option<&str> {
+    let starts = MARKERS.iter().filter_map(|&(marker, words_before)| {
+        let mut before = &line[..line.find(marker)?];
+        if words_before > 0 {
+            // `pcieport 0000:00:03.0`
+            before =
+                before.rsplit_once(' ')?.0.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
+        } else if before.ends_with('}') {
+            // APEI numbers its reports: `{1}[Hardware Error]`
+            before = before.rsplit_once('{')?.0;
+        }
+        Some(before.len())
+    });
+    let (prefix, message) = line.split_at(starts.min()?);
+    let ends_as_a_prefix =
+        prefix.trim_end().chars().last().is_none_or(|c| c.is_ascii_digit() || "]:>Z\u{feff}".contains(c));
+    let quotes_something = prefix.contains(['=', '(', '"', '\''])
+        || names_a_process(prefix.replace("kernel[", "kernel ").as_bytes(), usize::MAX);
+    (ends_as_a_prefix && !quotes_something).then_some(message)
 }
 
-/// `PCI:0000:4e:00[ GPU-I:05]): 79, [pid=1, name=x, ]text`
-fn xid(line: &str) -> Option<Event> {
-    let (place, rest) = line.split_once("): ")?;
-    let (code, text) = rest.split_once(',').unwrap_or((rest, ""));
-    let code = code.parse().ok()?;
-    let detail = match code {
-        74 => link_registers(text),
-        94 => text.contains(". RST: Yes, D-RST: ").then_some(XidDetail::NeedsReset),
-        144..=150 => link_severity(text),
-        crate::xid::RECOVERY_ACTION => new_recovery_action(text),
-        _ => None,
-    };
-    Some(Event::Xid { code, pci: address(place), detail: detail.unwrap_or(XidDetail::Plain) })
-}
-
-/// `link 3(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)`
-fn link_registers(text: &str) -> Option<XidDetail> {
-    let (_, list) = text.strip_suffix(')')?.rsplit_once('(')?;
-    let registers: Vec<u32> = list.split(',').map(hexadecimal).collect::<Option<_>>()?;
-    let harmless = matches!(registers[..], [first, 0, 0, 0, 0, 0, 0] if first != 0 && first & !HARMLESS_LINK_BITS == 0);
-    harmless.then_some(XidDetail::Harmless)
-}
-
-/// `NETIR_LINK_EVT Fatal XC0 i0 Link 01 (…)`
-fn link_severity(text: &str) -> Option<XidDetail> {
-    let (before, _) = text.rsplit_once(" XC")?;
-    before.trim_end().ends_with(" Fatal").then_some(XidDetail::NeedsReset)
-}
-
-/// `GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)`
-fn new_recovery_action(text: &str) -> Option<XidDetail> {
-    let (_, new) = text.rsplit_once(") to ")?;
-    hexadecimal(new.split(' ').next()?).map(XidDetail::RecoveryAction)
-}
-
-fn hexadecimal(text: &str) -> Option<u32> {
-    u32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()
+/// `name[123]` within the first bytes: a program's line in syslog, or the kernel's report of a program's crash.
+fn names_a_process(text: &[u8], within: usize) -> bool {
+    (1..text.len()).take(within).any(|at| {
+        let digits = text[at + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        text[at] == b'[' && digits > 0 && text.get(at + 1 + digits) == Some(&b']')
+    })
 }
 
 #[cfg(test)]
@@ -110,76 +77,73 @@ mod tests {
 
     use super::*;
 
+    const MESSAGES: [&str; 8] = [
+        "NVRM: Xid (PCI:0000:4e:00): 79, GPU has fallen off the bus.",
+        "nvidia-nvswitch0: SXid (PCI:0000:a9:00.0): 20034, Fatal, Link 30",
+        "EDAC MC3: 1 UE memory read error on DIMM#0 (channel:0 slot:0 page:0x7e)",
+        "mce: Uncorrected hardware memory error in user-access at 7e025e400",
+        "{1}[Hardware Error]: event severity: fatal",
+        "mlx5_core 0000:41:00.0: poll_health:478:(pid 0): Fatal error 1 detected",
+        "nvme nvme2: Removing after probe failure status: -19",
+        "pcieport 0000:00:03.0: AER: Multiple Uncorrected (Fatal) error received: 0000:00:03.0",
+    ];
+
     fn parse(line: &str) -> Option<Event> {
         Parser::default().line(line)
     }
 
-    fn slot() -> Option<PciAddress> {
-        "0000:4e:00".parse().ok()
-    }
-
     #[test]
-    fn xid_lines() {
-        use XidDetail::*;
-        for (text, code, detail) in [
-            ("79, GPU has fallen off the bus.", 79, Plain),
-            ("74, NVLink: fatal error detected on link 2(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)", 74, Harmless),
-            ("74, NVLink: fatal error detected on link 2(0x11, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)", 74, Plain),
-            ("74, NVLink: fatal error detected on link 2(0x1, 0x0, 0x4, 0x0, 0x0, 0x0, 0x0)", 74, Plain),
-            ("94, pid=7, Contained: SM (0x1). RST: No, D-RST: Yes", 94, Plain),
-            ("94, pid=7, Contained: SM (0x1). RST: Yes, D-RST: No", 94, NeedsReset),
-            ("149, NETIR  Fatal   XC0 i0 Link -1 (0x1 0x0)", 149, NeedsReset),
-            ("145, RLW_RXPIPE Nonfatal XC0 i0 Link 13", 145, Plain),
-            ("154, GPU recovery action changed from 0x4 (Drain and Reset) to 0x0 (None)", 154, RecoveryAction(0)),
-        ] {
-            for place in ["PCI:0000:4e:00", "0000:4e:00", "PCI:0000:4e:00 GPU-I:05 GPU-CI:01"] {
-                let line = format!("4,12,99,-;NVRM: Xid ({place}): {text}");
-                assert_eq!(parse(&line), Some(Event::Xid { code, pci: slot(), detail }), "{line}");
+    fn every_prefix_gives_the_same_event() {
+        for message in MESSAGES {
+            for prefix in [
+                "4,12,99,-;",
+                "[ 130.456250] [ T1946] ",
+                "<4>[  +0.000004]",
+                "[Fri Apr  5 21:29:39 2024] ",
+                "kern  :warn  : 2025-01-21T02:21:33,498559+00:00 ",
+                "févr. 14 05:03:41 gpu-17 kernel: ",
+                "  /var/log/messages:Feb 14 05:03:41 n1 kernel[0]: [1.5] ",
+                "192.0.2.10: kern: err: [2026-04-22T21:25:20.466440686Z]: ",
+            ] {
+                assert_eq!(parse(&format!("{prefix}{message}\r")), Some(parse(message).unwrap()), "{prefix}{message}");
             }
         }
     }
 
     #[test]
-    fn every_form_of_off_the_bus() {
-        for line in [
-            "4,1,1,-;NVRM: GPU 0000:4e:00.0: GPU has fallen off the bus.",
-            "4,1,1,-;NVRM: GPU at 0000:4e:00.0 has fallen off the bus.",
-            r"4,1,1,-;NVRM: The NVIDIA GPU 0000:4e:00.0\x0aNVRM: (PCI ID: 10de:2330) has\x0aNVRM: fallen off the bus and",
-        ] {
-            assert_eq!(parse(line), Some(Event::OffBus { pci: slot() }), "{line}");
+    fn a_message_that_is_only_quoted_is_no_event() {
+        for message in MESSAGES {
+            for start in [
+                "12,1,1,-;",
+                "5,1,1,-;audit: name=\"/tmp/",
+                r"6,1,1,-;x\x0a",
+                "[5.1] audit: type=1400 name=/tmp/x: ",
+                "Feb 14 05:03:41 n1 python[77]: ",
+                "[5.1] a.out[77]: segfault at 0 in x: ",
+            ] {
+                assert_eq!(parse(&format!("{start}{message}")), None, "{start}{message}");
+            }
         }
     }
 
+    /// A crash is reported as `name[pid]: segfault … in file`, and the user chooses both names.
     #[test]
-    fn only_the_driver_is_believed() {
-        for line in [
-            "12,1,1,-;NVRM: Xid (PCI:0000:4e:00): 79, written by a program",
-            "5,1,1,-;audit: name=\"/tmp/NVRM: Xid (PCI:0000:4e:00): 79, x\"",
-            r"6,1,1,-;x\x0aNVRM: Xid (PCI:0000:4e:00): 79, x",
-        ] {
-            assert_eq!(parse(line), None, "{line}");
+    fn a_crashing_program_cannot_pose_as_a_driver() {
+        for message in MESSAGES {
+            for length in 1..=LONGEST_PROCESS_NAME {
+                let (name, file) = message.split_at(length);
+                for prefix in ["6,1,1,-;", "[5.1] "] {
+                    assert_eq!(parse(&format!("{prefix}{name}[77]: segfault at 0 in {file}")), None, "{name}");
+                    assert_eq!(parse(&format!("{prefix}{name} invoked oom-killer: order=0")), None, "{name}");
+                }
+            }
         }
     }
 
     proptest! {
         #[test]
-        fn no_line_panics(line in "(NVRM: |Xid \\(|\\): |GPU |at |74,|154,|, |\\(|\\)|0x|.){0,20}") {
+        fn no_line_panics(line in "(NVRM: |Xid \\(|\\): |GPU |at |74,|154,|, |: AER: |EDAC MC|mlx5_|nvme nvme|nvidia-nvswitch|SXid |[{}\\[\\]() ]|0x|.){0,20}") {
             parse(&line);
-        }
-
-        #[test]
-        fn a_process_name_changes_nothing(name in "( Fatal XC0|, |\\) to 0x2 |\\): 79,|RST: Yes|NVRM: |;|[ -~]){0,6}") {
-            let name: String = name.chars().take(15).collect();
-            for (code, text) in [
-                (13, "Graphics Exception"),
-                (94, "Ch 00000008"),
-                (145, "RLW Nonfatal XC0 i0 Link 1"),
-                (149, "NETIR Fatal XC0 i0 Link 1"),
-                (154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"),
-            ] {
-                let line = |name: &str| format!("4,1,1,-;NVRM: Xid (PCI:0000:4e:00): {code}, pid=1, name={name}, {text}");
-                assert_eq!(parse(&line(&name)), parse(&line("python")));
-            }
         }
     }
 }

@@ -1,14 +1,27 @@
 //! GPU memory, and the driver's own advice.
 
-use super::{Case, Outcome, found, given};
+use super::{Case, Outcome, by_rate, found, given};
 use crate::finding::Remedy::{self, Reboot, Reset, Service};
 use crate::finding::Severity::{self, Degraded, Failed, Warn};
+use crate::past::{HOUR, Past};
 
 /// Only the volatile counter is judged: the lifetime count is history, not a fault.
 pub fn uncorrectable(case: &Case) -> Outcome {
     given(&case.gpu.ecc.uncorrectable, |_| match case.trend.new_uncorrectable {
         0 => Outcome::Pass,
         new => found(Failed, Reset, "ECC", format!("uncorrectable errors: {new} new")),
+    })
+}
+
+/// Errors come with load, so they are counted for each busy hour: idling must not dilute them.
+pub fn corrected(case: &Case, past: &mut Past) -> Outcome {
+    /// A few errors in a few busy seconds are not scaled up further than this.
+    const LEAST_BUSY_HOURS: f64 = 0.25;
+    given(&case.gpu.ecc.corrected, |counter| {
+        let busy_hours = past.busy_hours(case.gpu.busy_percent.value().unwrap_or(100), case.now);
+        let errors = past.rises("corrected", counter, HOUR, case.now);
+        let rate = (errors as f64 / busy_hours.max(LEAST_BUSY_HOURS)) as u64;
+        by_rate("ECC", "corrected errors a GPU-hour", rate, case.config.ecc.corrected_per_gpu_hour)
     })
 }
 
@@ -112,6 +125,24 @@ mod tests {
             (|gpu| gpu.recovery_action = Value(2), "recovery_action failed reboot"),
             (|gpu| gpu.recovery_action = Value(99), "recovery_action warn none"),
         ]);
+    }
+
+    #[test]
+    fn corrected_errors_are_judged_by_the_busy_hour() {
+        for (busy, per_minute, expected) in [
+            (100, 10, ""),
+            (100, 8000, "ecc_corrected warn none"),
+            (25, 8000, "ecc_corrected degraded service"),
+            (100, 17_700 * 60, "ecc_corrected degraded service"),
+        ] {
+            let mut node = Node::new();
+            node.gpus[0].busy_percent = Value(busy);
+            let passes = (0..60).map(|minute| {
+                node.gpus[0].ecc.corrected = Value(50_000_000 + minute * per_minute);
+                node.after(60).pass()
+            });
+            assert_eq!(passes.last().unwrap(), expected, "{per_minute} a minute at {busy}%");
+        }
     }
 
     #[test]

@@ -1,18 +1,26 @@
 //! The rules. Each takes readings and gives one [`Outcome`].
 
 mod ecc;
+pub mod host;
+mod leftovers;
 mod nvlink;
+mod pcie;
 pub mod presence;
+mod settings;
+mod siblings;
 mod thermal;
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 pub use ecc::{Advice, recovery_action};
 
-use crate::config::Config;
+use crate::config::{Config, Expect};
 use crate::finding::{Check, Remedy, Severity};
 use crate::history::Trend;
+use crate::past::Past;
 use crate::reading::{Devices, Gpu, Reading};
+use crate::time::Moment;
 
 /// For this long after boot, a driver or fabric that is not ready yet is unknown and not faulty.
 pub const COLD_START: Duration = Duration::from_mins(5);
@@ -40,6 +48,11 @@ pub struct Case<'a> {
     pub node: &'a Devices,
     pub cold: bool,
     pub config: &'a Config,
+    /// What the config says this GPU should have.
+    pub expect: &'a Expect,
+    /// A job has this GPU, or may have.
+    pub held: bool,
+    pub now: &'a Moment,
 }
 
 pub type GpuRule = fn(&Case) -> Outcome;
@@ -56,7 +69,36 @@ pub const GPU_RULES: &[(Check, GpuRule)] = &[
     (Check::Temperature, thermal::temperature),
     (Check::ThermalSlowdown, thermal::slowdown),
     (Check::PowerBrake, thermal::power_brake),
+    (Check::PowerLimit, settings::power_limit),
+    (Check::Inforom, settings::inforom),
 ];
+
+/// Rules that also keep notes on the GPU, across resets and reboots.
+pub type GpuRuleWithPast = fn(&Case, &mut Past) -> Outcome;
+
+pub const GPU_RULES_WITH_PAST: &[(Check, GpuRuleWithPast)] = &[
+    (Check::EccCorrected, ecc::corrected),
+    (Check::EccMode, settings::ecc_mode),
+    (Check::NvLinkCrcHourly, nvlink::crc_by_the_hour),
+    (Check::PcieLink, pcie::link),
+    (Check::PcieReplays, pcie::replays),
+    (Check::HotterThanSiblings, siblings::hotter),
+    (Check::SlowerThanSiblings, siblings::slower),
+    (Check::ThermalDrift, siblings::drift),
+    (Check::Leftovers, leftovers::leftovers),
+];
+
+/// Judges errors in a period. They show only under load, so quiet proves nothing and the remedy is service.
+fn by_rate(cause: &str, what: &str, count: u64, limit: NonZeroU32) -> Outcome {
+    let (detail, limit) = (format!("{what}: {count}, limit {limit}"), u64::from(limit.get()));
+    if count >= limit {
+        found(Severity::Degraded, Remedy::Service, cause, detail)
+    } else if count >= limit.div_ceil(100) {
+        warn(cause, detail)
+    } else {
+        Outcome::Pass
+    }
+}
 
 fn found(severity: Severity, remedy: Remedy, cause: &str, detail: impl Into<String>) -> Outcome {
     Outcome::Found(Symptom { severity, remedy, cause: cause.into(), detail: detail.into() })

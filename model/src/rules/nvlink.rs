@@ -1,9 +1,10 @@
 //! NVLinks and the NVSwitch fabric.
 
-use super::{Case, Outcome, found, given, warn};
+use super::{Case, Outcome, by_rate, found, given, warn};
 use crate::boards;
 use crate::finding::Remedy::{Reboot, Reset, Service};
 use crate::finding::Severity::{Degraded, Failed};
+use crate::past::{HOUR, Past};
 use crate::reading::Fabric;
 use crate::time::describe;
 
@@ -13,10 +14,11 @@ pub fn links_down(case: &Case) -> Outcome {
     }
     // A lone GPU, as in a virtual machine, has nothing to link to.
     let has_peers = case.node.gpus.len() + case.node.unreadable.len() > 1;
-    let board = boards::find(case.gpu.pci_device_id).filter(|_| has_peers);
-    let (expected, source) = match (case.config.nvlink.expected_links, board) {
-        (Some(links), _) => (links, "nvlink.expected_links is".into()),
-        (None, Some(board)) => (board.nvlinks, format!("{} has", board.name)),
+    let board =
+        boards::find(case.gpu.pci_device_id).filter(|_| has_peers).and_then(|board| Some((board.nvlinks?, board.name)));
+    let (expected, source) = match (case.expect.nvlinks, board) {
+        (Some(links), _) => (links, "the config expects".into()),
+        (None, Some((links, name))) => (links, format!("{name} has")),
         (None, None) => (case.trend.most_links_up, "earlier this boot it had".into()),
     };
     given(&case.gpu.nvlink.links, |links| {
@@ -49,6 +51,18 @@ pub fn error_rates(case: &Case) -> Outcome {
             let detail = format!("{name}: {rate} a minute, limit {limit}");
             if over { found(Degraded, Service, "NVLink", detail) } else { warn("NVLink", detail) }
         })
+    })
+}
+
+/// Catches a steady trickle that stays under the limit for a minute. [`error_rates`] has already warned of it.
+pub fn crc_by_the_hour(case: &Case, past: &mut Past) -> Outcome {
+    given(&case.gpu.nvlink.errors, |errors| {
+        let (count, limit) = (past.rises("crc", errors.crc, HOUR, case.now), case.config.nvlink.crc_per_hour);
+        if count >= limit.get().into() {
+            by_rate("NVLink", "CRC errors in an hour", count, limit)
+        } else {
+            Outcome::Pass
+        }
     })
 }
 
@@ -103,7 +117,7 @@ mod tests {
         assert_eq!(node.pass(), "");
         links(&mut node.gpus[0], 8);
         assert_eq!(node.pass(), "nvlink_down degraded reset");
-        node.config.nvlink.expected_links = Some(0);
+        node.configure("[[expect]]\nnvlinks = 0");
         assert_eq!(node.pass(), "");
     }
 
@@ -129,6 +143,21 @@ mod tests {
             node.pass();
             node.gpus[0].nvlink.errors = Value(LinkErrors { crc, replay: 0, recovery });
             assert_eq!(node.after(seconds).pass(), expected, "{crc} in {seconds} s");
+        }
+    }
+
+    #[test]
+    fn a_trickle_of_errors_adds_up_across_a_reboot() {
+        let mut node = Node::new();
+        for round in 0..2 {
+            for minute in 0..=15 {
+                node.gpus[0].nvlink.errors = Value(LinkErrors { crc: minute * 2000, ..LinkErrors::default() });
+                assert_eq!(
+                    node.after(60).pass().contains("nvlink_crc_hourly degraded service"),
+                    (round, minute) == (1, 15)
+                );
+            }
+            node.reboot();
         }
     }
 

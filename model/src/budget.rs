@@ -1,0 +1,88 @@
+//! The fleet's drain budget.
+//!
+//! Slurm has no compare-and-swap. So a node drains if there seems to be room, counts again once all that drained in the
+//! same second can be seen, and gives way if it is past the limit in an order that every node agrees on.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Budget;
+use crate::reason::Written;
+use crate::time::UnixTime;
+
+/// Slurm times a drain in whole seconds.
+pub const RECOUNT_AFTER: Duration = Duration::from_millis(1200);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    pub gpu_nodes: u32,
+    pub drained: Vec<Drained>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Drained {
+    pub node: String,
+    pub reason: String,
+    pub since: UnixTime,
+}
+
+impl Fleet {
+    pub fn limit(&self, budget: &Budget) -> usize {
+        let share = (u64::from(self.gpu_nodes) * u64::from(budget.percent) / 100) as u32;
+        share.max(budget.at_least).min(budget.at_most.unwrap_or(u32::MAX)) as usize
+    }
+
+    /// The nodes that count against the budget, first come first.
+    pub fn spenders(&self) -> Vec<&str> {
+        let counts =
+            |drained: &&Drained| Written::parse(&drained.reason).is_some_and(|written| written.is_under_budget());
+        let mut spenders: Vec<_> =
+            self.drained.iter().filter(counts).map(|drained| (drained.since, drained.node.as_str())).collect();
+        spenders.sort_unstable();
+        spenders.into_iter().map(|(_, node)| node).collect()
+    }
+
+    /// Why `node` may not be drained, or stay so.
+    pub fn objection(&self, node: &str, budget: &Budget) -> Option<String> {
+        let (spenders, limit) = (self.spenders(), self.limit(budget));
+        let place = spenders.iter().position(|spender| *spender == node).unwrap_or(spenders.len());
+        (place >= limit).then(|| format!("the drain budget of {limit} of {} GPU nodes is spent", self.gpu_nodes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_is_a_share_within_bounds() {
+        for (gpu_nodes, at_most, limit) in
+            [(3, None, 2), (29, None, 2), (500, None, 50), (500, Some(8), 8), (3, Some(0), 0)]
+        {
+            assert_eq!(Fleet { gpu_nodes, drained: Vec::new() }.limit(&Budget { at_most, ..Budget::default() }), limit);
+        }
+    }
+
+    #[test]
+    fn only_budgeted_drains_count_and_all_nodes_agree_on_who_gives_way() {
+        let ours = "gpuvet: GPU0 hot (in budget); next: service";
+        let drains = [
+            ("e", ours, 9),
+            ("d", ours, 5),
+            ("c", ours, 9),
+            ("b", "fan swap", 1),
+            ("a", "gpuvet: GPU0 lost; next: reboot", 1),
+        ];
+        let drained = drains.map(|(node, reason, second)| Drained {
+            node: node.into(),
+            reason: reason.into(),
+            since: UnixTime::from_secs(second),
+        });
+        let fleet = Fleet { gpu_nodes: 6, drained: drained.into() };
+        assert_eq!(
+            ["c", "d", "e", "f"].map(|node| fleet.objection(node, &Budget::default()).is_some()),
+            [false, false, true, true]
+        );
+    }
+}

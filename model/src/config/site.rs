@@ -1,0 +1,133 @@
+//! The config's lists: what nodes should have, and a site's own checks.
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::Config;
+use crate::finding::Severity;
+use crate::hostlist;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    #[serde(deserialize_with = "node_list")]
+    nodes: Option<String>,
+    model: Option<String>,
+    pub nvlinks: Option<u32>,
+    pub pcie_generation: Option<u32>,
+    pub pcie_width: Option<u32>,
+    pub power_limit_w: Option<u16>,
+    pub ecc: Option<bool>,
+    pub ports: Option<u32>,
+    pub port_gbps: Option<u32>,
+}
+
+impl Config {
+    /// All entries that match, later ones winning.
+    pub fn expected(&self, node: &str, gpu_name: &str) -> Expect {
+        let matching = self.expect.iter().filter(|entry| {
+            entry.nodes.as_ref().is_none_or(|nodes| hostlist::contains(nodes, node))
+                && entry.model.as_ref().is_none_or(|model| gpu_name.to_lowercase().contains(&model.to_lowercase()))
+        });
+        let site_wide = Expect { power_limit_w: self.goodput.usual_power_limit_w, ..Expect::default() };
+        matching.fold(site_wide, |earlier, later| Expect {
+            nvlinks: later.nvlinks.or(earlier.nvlinks),
+            pcie_generation: later.pcie_generation.or(earlier.pcie_generation),
+            pcie_width: later.pcie_width.or(earlier.pcie_width),
+            power_limit_w: later.power_limit_w.or(earlier.power_limit_w),
+            ecc: later.ecc.or(earlier.ecc),
+            ports: later.ports.or(earlier.ports),
+            port_gbps: later.port_gbps.or(earlier.port_gbps),
+            ..earlier
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SiteCheck {
+    #[serde(deserialize_with = "name")]
+    pub name: String,
+    #[serde(deserialize_with = "command")]
+    pub command: Vec<String>,
+    #[serde(default = "critical")]
+    pub drain_on: Vec<i32>,
+    #[serde(default = "degraded", deserialize_with = "severity")]
+    pub severity: Severity,
+    #[serde(default)]
+    pub in_prolog: bool,
+}
+
+fn critical() -> Vec<i32> {
+    vec![2]
+}
+
+fn degraded() -> Severity {
+    Severity::Degraded
+}
+
+fn checked<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+    valid: fn(&T) -> bool,
+    rule: &str,
+) -> Result<T, D::Error> {
+    Some(T::deserialize(from)?).filter(valid).ok_or_else(|| de::Error::custom(rule))
+}
+
+fn node_list<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    checked(from, |nodes: &String| hostlist::expand(nodes).is_ok(), "expected node names, such as \"gpu[01-16],big1\"")
+        .map(Some)
+}
+
+/// It goes into a drain reason and a file's name.
+fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let valid = |name: &String| {
+        (1..=32).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    checked(from, valid, "a name has 1 to 32 letters, digits, - and _")
+}
+
+fn command<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let valid = |words: &Vec<String>| words.first().is_some_and(|program| program.starts_with('/'));
+    checked(from, valid, "expected a program's full path and then its arguments, as a list")
+}
+
+fn severity<'de, D: Deserializer<'de>>(from: D) -> Result<Severity, D::Error> {
+    checked(from, |severity| *severity != Severity::Unknown, "expected \"warn\", \"degraded\" or \"failed\"")
+}
+
+pub(super) fn distinct<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<SiteCheck>, D::Error> {
+    let valid = |checks: &Vec<SiteCheck>| {
+        checks.iter().enumerate().all(|(at, check)| checks[..at].iter().all(|other| other.name != check.name))
+    };
+    checked(from, valid, "two site checks have the same name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expectations_go_by_node_and_model_and_later_ones_win() {
+        let config = "[[expect]]\nnvlinks = 1\nports = 8\n[[expect]]\nmodel = 'h100'\nnvlinks = 2\n[[expect]]\nnodes = 'n[1-2]'\nmodel = 'H100'\nnvlinks = 3";
+        let config = Config::parse(config).unwrap();
+        for (node, gpu, links) in [("n1", "NVIDIA A100", 1), ("n3", "NVIDIA H100", 2), ("n2", "NVIDIA H100", 3)] {
+            let expect = config.expected(node, gpu);
+            assert_eq!((expect.nvlinks, expect.ports), (Some(links), Some(8)));
+        }
+    }
+
+    #[test]
+    fn mistakes_are_explained() {
+        let check = "[[site_check]]\nname = 'a'\ncommand = ['/a']\n";
+        for (text, hint) in [
+            ("[[expect]]\nnodes = 'n[1-'", "expected node names"),
+            ("[[expect]]\nnvlink = 2", "did you mean `nvlinks`"),
+            (&check.replace("'a'", "'../a'"), "a name has"),
+            (&check.replace("/a", "a"), "full path"),
+            (&check.repeat(2), "the same name"),
+        ] {
+            let error = Config::parse(text).unwrap_err();
+            assert!(error.message.contains(hint), "{error}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a job leaves on its GPU, which the next job would find taken.
+
+use std::collections::BTreeSet;
+
+use super::{Case, Outcome, found, given};
+use crate::finding::Remedy::Reset;
+use crate::finding::Severity::Degraded;
+use crate::past::{Occupancy, Past};
+use crate::reading::Reading;
+
+const NOTABLE_MIB: u64 = 1024;
+
+/// Daemons that were there before the job, and programs that came after it, are not its leftovers.
+pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
+    let Reading::Value(processes) = &case.gpu.processes else {
+        return given(&case.gpu.processes.clone().map(drop), |()| Outcome::Pass);
+    };
+    let (processes, used) = (BTreeSet::from_iter(processes.iter().copied()), case.gpu.memory_used_mib.value());
+    let occupancy = &mut past.occupancy;
+    let left = if case.held {
+        occupancy.of_the_job = Some(&processes - &occupancy.resident);
+        None
+    } else {
+        let survivors = occupancy.of_the_job.as_ref().map(|of_the_job| &processes & of_the_job);
+        let unowned = used
+            .zip(occupancy.resident_mib)
+            .map(|(now, before)| now.saturating_sub(before))
+            .filter(|_| processes.is_empty());
+        survivors.and_then(|survivors| match (survivors.first(), unowned) {
+            (Some(first), _) => Some(format!("by an ended job: {} processes, among them {first}", survivors.len())),
+            (None, Some(mib @ NOTABLE_MIB..)) => Some(format!("by an ended job: {mib} MiB, with no process")),
+            _ => None,
+        })
+    };
+    if !case.held && left.is_none() {
+        *occupancy = Occupancy { resident: processes, resident_mib: used, of_the_job: None };
+    }
+    match past.lasted("leftovers", left.is_some(), case.now).zip(left) {
+        Some((lasted, left)) if lasted >= case.config.probe.leftovers_for => found(Degraded, Reset, "in use", left),
+        _ => Outcome::Pass,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::job::Job;
+    use crate::reading::Reading::Value;
+    use crate::testing::{Node, job};
+
+    #[test]
+    fn only_what_the_job_brought_and_left_counts() {
+        for (after, mib, expected) in [
+            (vec![1], 500, ""),
+            (vec![1, 3], 9000, ""),
+            (vec![1, 2], 9000, "leftovers degraded reset"),
+            (vec![], 9000, "leftovers degraded reset"),
+        ] {
+            let mut node = Node::new();
+            let mut step = |held: bool, processes: &[u32], mib| {
+                node.jobs = Vec::from_iter(held.then(|| Job { end: None, ..job(0.0, 0.0) }));
+                (node.gpus[0].processes, node.gpus[0].memory_used_mib) = (Value(processes.into()), Value(mib));
+                node.after(60).pass()
+            };
+            let early = [
+                step(false, &[1], 500),
+                step(true, &[1, 2], 9000),
+                step(true, &[1, 2], 9000),
+                step(false, &after, mib),
+            ];
+            assert_eq!(early.concat(), "");
+            assert_eq!(step(false, &after, mib), expected, "{after:?}");
+            assert_eq!(step(false, &[1], 500), "");
+        }
+    }
+}
