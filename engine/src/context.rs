@@ -56,6 +56,11 @@ impl Context {
         Moment { boot: self.boot.clone(), monotonic: host::monotonic(), wall: host::wall() }
     }
 
+    /// How long a hook waits for what it reads. The rest of its deadline is for draining.
+    pub fn hook_patience(&self) -> std::time::Duration {
+        self.config.probe.timeout.mul_f64(0.8)
+    }
+
     pub fn runtime(&self, name: &str) -> PathBuf {
         self.config.paths.runtime.join(name)
     }

@@ -1,21 +1,24 @@
 //! Read, judge, decide, act, record.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use anyhow::{Context as _, Result};
 use gpuvet_model::config::Mode;
-use gpuvet_model::finding::{Check, Finding, Severity};
+use gpuvet_model::finding::{Check, Finding};
 use gpuvet_model::gres::Promise;
 use gpuvet_model::memory::Memory;
-use gpuvet_model::policy::{self, Action};
 use gpuvet_model::reading::Probe;
-use gpuvet_model::reason;
+use gpuvet_model::{policy, reason};
 use gpuvet_node::store::{Durability, Store};
 use gpuvet_node::wait;
 use gpuvet_slurm::Client;
 use tracing::{error, info, warn};
 
 use crate::readings::Readings;
-use crate::{Context, recall};
+pub use crate::readings::Scope;
+use crate::{Context, act, recall};
+
+const LOCK: &str = "pass.lock";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Trigger {
@@ -24,7 +27,7 @@ pub enum Trigger {
     /// The health check. It also looks for a drain of ours that the node has forgotten.
     Interval,
     /// The watcher's own check. No job waits for it, so it can wait for a slow driver.
-    Watcher,
+    Watcher(Scope),
     /// A line in the kernel log, or a drain still to be made. NVML is not asked: it may be what has hung.
     Event,
 }
@@ -34,7 +37,8 @@ pub struct Pass {
     pub promise: Option<Promise>,
     /// False if another pass held the lock throughout, so that this one neither acted nor recorded.
     pub had_turn: bool,
-    pub slurm_answered: bool,
+    /// `None` if there was nothing to ask.
+    pub slurm_answered: Option<bool>,
     pub confined: bool,
 }
 
@@ -42,20 +46,20 @@ pub fn run(context: &Context, trigger: Trigger) -> Pass {
     let (mut readings, deadline) = read(context, trigger);
     let mut slurm = context.slurm();
     let enforcing = context.config.mode == Mode::Enforce;
-
-    let (mut pass, idle) = judge_and_act(context, &mut readings, deadline, &mut slurm, |memory| {
-        let mut draining = memory.ledger.draining();
-        enforcing
-            && match trigger {
-                Trigger::Event => draining.any(|fault| !fault.shown),
-                _ => draining.next().is_some() || memory.holding,
-            }
+    let pass = judge_and_act(context, &mut readings, deadline, &mut slurm, |memory| {
+        let (standing, urgent) = (&memory.standing, enforcing && policy::is_urgent(memory, context.now().wall));
+        match trigger {
+            Trigger::Event => urgent,
+            // A withheld drain is looked at again between jobs, since that loads every node.
+            Trigger::Job => urgent || standing.holding,
+            _ => policy::headline(memory).is_some() || standing.holding || standing.withheld.is_some(),
+        }
     });
     // Asked without the lock, so that a slow slurmctld holds up no prolog.
-    if idle && enforcing && trigger == Trigger::Interval {
+    if pass.slurm_answered.is_none() && enforcing && trigger == Trigger::Interval {
         match slurm.node_state(&context.site.node, deadline) {
-            Ok(node) if node.drained && reason::is_ours(&node.reason) => {
-                pass = judge_and_act(context, &mut readings, deadline, &mut slurm, |_| true).0;
+            Ok(node) if node.drained && reason::is_ours(&node.reason) || reason::is_ours(&node.comment) => {
+                return judge_and_act(context, &mut readings, deadline, &mut slurm, |_| true);
             }
             Ok(_) => {}
             Err(error) => error!("cannot read the node's state: {error}"),
@@ -76,18 +80,14 @@ fn read(context: &Context, trigger: Trigger) -> (Readings, Instant) {
     match trigger {
         Trigger::Event => {}
         _ if readings.confined => {}
-        Trigger::Job | Trigger::Interval => readings.ask_driver(context, runtime, hook_patience(context)),
-        Trigger::Watcher => {
-            readings.ask_driver(context, runtime, probing.silent_after.max(probing.timeout));
+        Trigger::Job => readings.gather(context, runtime, Scope::Job, context.hook_patience()),
+        Trigger::Interval => readings.gather(context, runtime, Scope::Node, context.hook_patience()),
+        Trigger::Watcher(scope) => {
+            readings.gather(context, runtime, scope, probing.silent_after.max(probing.timeout));
             deadline = Instant::now() + probing.timeout;
         }
     }
     (readings, deadline)
-}
-
-/// The rest of the deadline is for draining.
-fn hook_patience(context: &Context) -> Duration {
-    context.config.probe.timeout.mul_f64(0.8)
 }
 
 fn halfway(deadline: Instant) -> Instant {
@@ -95,16 +95,15 @@ fn halfway(deadline: Instant) -> Instant {
     now + deadline.saturating_duration_since(now) / 2
 }
 
-/// Also returns whether there was nothing to ask Slurm.
 fn judge_and_act(
     context: &Context,
     readings: &mut Readings,
     deadline: Instant,
     slurm: &mut Client,
     needs_slurm: impl Fn(&Memory) -> bool,
-) -> (Pass, bool) {
+) -> Pass {
     // Slurm has no compare-and-swap, and a pass that read "not drained" too early would take it for a resume.
-    let lock = wait::lock(&context.runtime("pass.lock"), halfway(deadline));
+    let lock = wait::lock(&context.runtime(LOCK), halfway(deadline));
     let had_turn = !matches!(lock, Ok(None));
 
     let mut recalled = recall::load(context);
@@ -115,60 +114,27 @@ fn judge_and_act(
     if let Some(log) = readings.log.as_mut().filter(|_| recalled.blank) {
         log.forget_events();
     }
-    readings.judge(context, &mut recalled.memory);
+    let jobs = context.store(|store| store.jobs()).unwrap_or_default().into_iter().map(|(_, job)| job);
+    readings.judge(context, &jobs.collect::<Vec<_>>(), &mut recalled.memory);
 
-    let idle = !needs_slurm(&recalled.memory);
-    let mut slurm_answered = false;
+    let mut slurm_answered = None;
     if had_turn {
-        log_changes(context, &before, &recalled.memory);
-        if !idle {
-            let outcome = act(context, &mut recalled.memory, slurm, deadline);
-            slurm_answered = outcome.inspect_err(|error| error!("cannot update the node in Slurm: {error}")).is_ok();
+        log_changes(context, &before, &mut recalled.memory);
+        if needs_slurm(&recalled.memory) {
+            let outcome = act::act(context, &mut recalled.memory, slurm, deadline);
+            slurm_answered =
+                Some(outcome.inspect_err(|error| error!("cannot update the node in Slurm: {error}")).is_ok());
         }
         blame_jobs(context, &recalled.memory);
         let grave =
             |memory: &Memory| memory.ledger.draining().map(|fault| (fault.opened, fault.shown)).collect::<Vec<_>>();
-        recalled.save(
-            context,
-            if grave(&before) == grave(&recalled.memory) { Durability::Cached } else { Durability::Flushed },
-        );
+        let unchanged = grave(&before) == grave(&recalled.memory);
+        recalled.save(context, if unchanged { Durability::Cached } else { Durability::Flushed });
     } else {
         warn!("another check is still waiting for Slurm; this one changes nothing");
     }
-    (
-        Pass {
-            memory: recalled.memory,
-            promise: readings.promise.clone(),
-            had_turn,
-            slurm_answered,
-            confined: readings.confined,
-        },
-        idle,
-    )
-}
-
-fn act(
-    context: &Context,
-    memory: &mut Memory,
-    slurm: &mut Client,
-    deadline: Instant,
-) -> Result<(), gpuvet_slurm::Error> {
-    let node = &context.site.node;
-    let was_holding = memory.holding;
-    let action = policy::decide(memory, &slurm.node_state(node, deadline)?);
-    if was_holding && !memory.holding {
-        info!("{node} was resumed, which acknowledges its past events");
-    }
-    match &action {
-        Action::Drain(reason) => slurm.drain(node, reason, deadline).map(|()| warn!("drained {node}: {reason}"))?,
-        Action::Release => {
-            slurm.undrain(node, deadline).map(|()| info!("undrained {node}: its faults have cleared"))?
-        }
-        Action::Wait(why) => info!("leaving {node} as it is: {why}"),
-        Action::Nothing | Action::KeepDrained => {}
-    }
-    policy::done(memory, &action);
-    Ok(())
+    let (promise, confined) = (readings.promise.clone(), readings.confined);
+    Pass { memory: recalled.memory, promise, had_turn, slurm_answered, confined }
 }
 
 fn blame_jobs(context: &Context, memory: &Memory) {
@@ -178,61 +144,84 @@ fn blame_jobs(context: &Context, memory: &Memory) {
     let blamed = context.store(|store| {
         store.change_jobs(Durability::Flushed, |job| {
             job.started.boot == context.boot
-                && policy::fault_touching(memory, &job.gpus).is_some_and(|fault| job.hit_by(fault))
+                && policy::fault_hitting(memory, job).is_some_and(|fault| job.hit_by(fault))
         })
     });
     blamed.unwrap_or_else(|error| error!("{error}"));
 }
 
-fn log_changes(context: &Context, before: &Memory, after: &Memory) {
-    let (before, after) = (before.findings(), after.findings());
-    let lacks = |others: &[&Finding], finding: &Finding| {
-        !others
-            .iter()
-            .any(|other| other.severity == finding.severity && other.concerns(finding.check, finding.gpu.as_ref()))
+fn log_changes(context: &Context, before: &Memory, memory: &mut Memory) {
+    let (before, after) = (before.findings(), memory.findings());
+    let lacks = |others: &[Finding], finding: &Finding| {
+        !others.iter().any(|other| other.severity == finding.severity && other.is_same_matter(finding))
     };
     for finding in before.iter().filter(|finding| lacks(&after, finding)) {
         info!(check = %finding.check, "over: {finding}");
     }
     for finding in after.iter().filter(|finding| lacks(&before, finding)) {
         let (check, severity, remedy) = (finding.check, finding.severity, finding.remedy);
-        match (severity, context.config.mode) {
-            (Severity::Warn | Severity::Unknown, _) => warn!(%check, %severity, "{finding}"),
-            (_, Mode::Enforce) => error!(%check, %severity, %remedy, "{finding}"),
-            (_, Mode::Observe) => {
-                error!(%check, %severity, %remedy, "observe mode, would drain: {}", reason::format(finding))
+        match (severity.drains(), context.config.mode) {
+            (false, _) => warn!(%check, %severity, "{finding}"),
+            (true, Mode::Enforce) => error!(%check, %severity, %remedy, "{finding}"),
+            (true, Mode::Observe) => {
+                act::record(context, memory, true, format!("observe mode, would drain: {}", reason::format(finding)))
             }
         }
     }
 }
 
+pub struct Look {
+    pub probe: Option<Probe>,
+    pub memory: Memory,
+}
+
 /// Reads and judges, but stores nothing and tells Slurm nothing.
-pub fn look(context: &Context) -> anyhow::Result<(Option<Probe>, Memory)> {
-    let deadline = Instant::now() + context.config.probe.timeout;
+pub fn look(context: &Context, scope: Scope) -> Result<Look> {
     let mut readings = Readings::new(context);
     let shared = &context.config.paths.runtime;
     let can_share = wait::create_private_directory(shared).is_ok()
         && rustix::fs::access(shared, rustix::fs::Access::WRITE_OK).is_ok();
     let private = if can_share && !readings.confined { None } else { Some(tempfile::tempdir()?) };
-    readings.ask_driver(context, private.as_ref().map_or(shared, |private| private.path()), hook_patience(context));
+    readings.gather(context, private.as_ref().map_or(shared, |private| private.path()), scope, context.hook_patience());
     if readings.confined {
         readings.promise = None;
         readings.unreadable.push((Check::GpuCount, "inside a job, only its own GPUs can be seen".into()));
     }
+    // A login node shares gres.conf with the compute nodes.
+    readings.promise.take_if(|promise| promise.unlisted && std::env::var_os("SLURMD_NODENAME").is_none());
 
     let state = &context.config.paths.state;
-    let mut memory = match recall::unsaved(context).map_or_else(|| Store::peek(state), Ok) {
-        Ok(memory) => {
-            readings.read_log(context, memory.cursor(&context.boot), deadline);
-            memory
-        }
-        Err(error) => {
+    let (mut memory, jobs) = match (recall::unsaved(context), Store::peek(state)) {
+        (Some(unsaved), stored) => (unsaved, stored.unwrap_or_default().1),
+        (None, Ok(stored)) => stored,
+        (None, Err(error)) => {
             readings
                 .unreadable
                 .push((Check::State, format!("cannot read {}, so past events are left out: {error}", state.display())));
-            Memory::default()
+            Default::default()
         }
     };
-    readings.judge(context, &mut memory);
-    Ok((readings.probe, memory))
+    if readings.unreadable.iter().all(|(check, _)| *check != Check::State) {
+        readings.read_log(context, memory.cursor(&context.boot), Instant::now() + context.config.probe.timeout);
+    }
+    readings.judge(context, &jobs, &mut memory);
+    Ok(Look { probe: readings.probe, memory })
+}
+
+/// Makes an admin's change to the node's memory, which the next pass acts on.
+pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
+    let lock = context.runtime(LOCK);
+    let locked = wait::create_private_directory(&context.config.paths.runtime)
+        .and_then(|()| wait::lock(&lock, Instant::now() + context.config.probe.timeout));
+    let _turn = locked
+        .with_context(|| format!("cannot lock {}; are you root?", lock.display()))?
+        .context("a check is still waiting for Slurm; try again")?;
+    let mut recalled = recall::load(context);
+    if let Some(why) = recalled.incomplete {
+        anyhow::bail!(why);
+    }
+    let outcome = change(&mut recalled.memory)?;
+    context.store(|store| store.save_memory(&recalled.memory, Durability::Flushed))?;
+    recalled.save(context, Durability::Cached);
+    Ok(outcome)
 }

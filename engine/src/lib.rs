@@ -2,9 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod act;
 mod context;
+pub mod doctor;
 pub mod flow;
 pub mod hook;
+mod host_readings;
 mod logging;
 mod readings;
 mod recall;

@@ -3,18 +3,34 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use gpuvet_model::config::Paths;
 use gpuvet_model::finding::Check;
 use gpuvet_model::gres::Promise;
+use gpuvet_model::host::Host;
+use gpuvet_model::job::Job;
 use gpuvet_model::kernel_log::{Batch, Cursor};
 use gpuvet_model::memory::{Memory, Observation};
 use gpuvet_model::reading::{Driver, Probe};
 use gpuvet_model::rules::COLD_START;
-use gpuvet_node::host;
 use gpuvet_node::kernel_log::KernelLog;
 use gpuvet_node::prober::Prober;
+use gpuvet_node::{host, sysfs};
 use gpuvet_slurm::conf;
 
-use crate::Context;
+use crate::{Context, host_readings};
+
+/// How much to read. Each scope includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Scope {
+    /// NVML, and the site checks that ask to run in the prolog.
+    Job,
+    /// Also sysfs, and all site checks.
+    Node,
+    /// Also ipmitool and smartctl.
+    Tools,
+    /// Also the InfoROM.
+    Everything,
+}
 
 #[derive(Default)]
 pub struct Readings {
@@ -23,6 +39,7 @@ pub struct Readings {
     pub confined: bool,
     pub probe: Option<Probe>,
     pub log: Option<Batch>,
+    pub host: Host,
     pub unreadable: Vec<(Check, String)>,
 }
 
@@ -39,35 +56,57 @@ impl Readings {
         readings
     }
 
-    pub fn ask_driver(&mut self, context: &Context, runtime: &Path, patience: Duration) {
+    /// Asks all sources at once, each through a child that is abandoned after `patience`.
+    pub fn gather(&mut self, context: &Context, runtime: &Path, scope: Scope, patience: Duration) {
         let prober = Prober {
             program: &context.site.libexec.join("gpuvet-nvml"),
             library: &context.config.paths.nvml,
             runtime,
             boot: &context.boot,
             stop_after: context.config.probe.silent_after.max(context.config.probe.timeout),
+            deep: scope == Scope::Everything,
         };
-        self.probe = Some(prober.probe(patience));
+        let mut probe;
+        (self.host, probe) = host_readings::beside(context, runtime, scope, || prober.probe(patience));
+        // With the kernel's half of the driver there, a library that the config names and that is not is a typo.
+        let paths = &context.config.paths;
+        if let Driver::NoLibrary(why) = &probe.driver
+            && paths.nvml != Paths::default().nvml
+            && paths.procfs.join("driver/nvidia/version").exists()
+        {
+            probe.driver = Driver::OutOfReach(format!("paths.nvml is wrong: {why}"));
+        }
+        self.probe = Some(probe);
     }
 
     pub fn read_log(&mut self, context: &Context, cursor: Cursor, deadline: Instant) {
         let path = &context.config.paths.kernel_log;
         match KernelLog::open(path, cursor).and_then(|mut log| log.read(deadline)) {
-            Ok(batch) => self.log = Some(batch),
+            Ok(batch) => {
+                if batch.has_pcie_errors() {
+                    self.host.endpoints = sysfs::endpoints(&context.config.paths.sysfs);
+                }
+                self.log = Some(batch);
+            }
             Err(error) => self.unreadable.push((Check::KernelLog, format!("cannot read {}: {error}", path.display()))),
         }
     }
 
-    pub fn judge(&self, context: &Context, memory: &mut Memory) {
+    pub fn judge(&self, context: &Context, jobs: &[Job], memory: &mut Memory) {
         let paths = &context.config.paths;
         let driver_is_absent = self.probe.as_ref().is_some_and(|probe| !matches!(probe.driver, Driver::Ready(_)));
         let observation = Observation {
+            node: &context.site.node,
+            host: &self.host,
+            jobs,
             now: &context.now(),
             cold: host::uptime(&paths.procfs).is_some_and(|uptime| uptime < COLD_START),
             probe: self.probe.as_ref(),
             log: self.log.as_ref(),
             promise: self.promise.as_ref(),
-            gpus_on_bus: self.promise.is_none() && driver_is_absent && host::has_nvidia_gpu(&paths.sysfs),
+            gpus_on_bus: self.promise.is_none()
+                && driver_is_absent
+                && sysfs::endpoints(&paths.sysfs).iter().any(|device| device.is_gpu),
             unreadable: &self.unreadable,
         };
         memory.observe(&observation, &context.config);

@@ -1,18 +1,16 @@
 //! `gpuvet check`.
 
-use std::path::Path;
-
 use anyhow::Result;
-use comfy_table::{Table, presets};
-use gpuvet_engine::{Context, flow};
+use gpuvet_engine::Context;
+use gpuvet_engine::flow::{self, Look, Scope};
 use gpuvet_model::config::Mode;
 use gpuvet_model::finding::{Finding, Verdict};
 use gpuvet_model::id::GpuRef;
 use gpuvet_model::reading::{Devices, Driver, Gpu, Reading};
-use gpuvet_model::reason;
+use gpuvet_model::{policy, reason};
 use serde::Serialize;
 
-use crate::Output;
+use crate::output::{Output, findings_table, paragraphs, table};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -21,30 +19,28 @@ struct Report<'a> {
     mode: Mode,
     /// The drain reason that these findings give.
     reason: Option<String>,
-    findings: Vec<&'a Finding>,
+    findings: Vec<Finding>,
     driver_version: Option<&'a str>,
     gpus: &'a [Gpu],
 }
 
-pub fn run(config: Option<&Path>, json: bool) -> Result<Output> {
-    let context = Context::discover(config)?;
-    let (probe, memory) = flow::look(&context)?;
+pub fn run(context: &Context, quick: bool) -> Result<Output> {
+    let Look { probe, memory } = flow::look(context, if quick { Scope::Node } else { Scope::Everything })?;
     let devices = match probe.map(|probe| probe.driver) {
         Some(Driver::Ready(devices)) => devices,
         _ => Devices::default(),
     };
     let findings = memory.findings();
     let report = Report {
-        verdict: Verdict::of(findings.iter().copied()),
+        verdict: Verdict::of(&findings),
         node: &context.site.node,
         mode: context.config.mode,
-        reason: memory.ledger.draining().next().map(|fault| reason::format(&fault.finding)),
+        reason: policy::headline(&memory).map(reason::format),
         findings,
         driver_version: devices.driver_version.as_deref(),
         gpus: &devices.gpus,
     };
-    let text = if json { serde_json::to_string_pretty(&report)? } else { report.for_people() };
-    Ok(Output { text: text + "\n", verdict: report.verdict })
+    Output::new(report.for_people(), &report, report.verdict.exit_code())
 }
 
 impl Report<'_> {
@@ -63,13 +59,7 @@ impl Report<'_> {
             ["GPU", "UUID", "PCI", "NAME", "BUSY", "POWER", "TEMP", "MEM TEMP", "UNC ECC", "NVLINKS", "STATE"],
             self.gpus.iter().map(|gpu| self.gpu_row(gpu)),
         );
-        let findings = table(
-            ["SEVERITY", "CHECK", "NEXT", "FINDING"],
-            self.findings.iter().map(|found| {
-                [&found.severity as &dyn ToString, &found.check, &found.remedy, found].map(ToString::to_string)
-            }),
-        );
-        [Some(summary), gpus, findings].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        paragraphs([Some(summary), gpus, findings_table(&self.findings)])
     }
 
     fn gpu_row(&self, gpu: &Gpu) -> [String; 11] {
@@ -97,12 +87,4 @@ fn cell<T>(reading: &Reading<T>, show: impl Fn(&T) -> String) -> String {
         Reading::NotApplicable => "n/a".into(),
         Reading::Unknown(_) => "unknown".into(),
     }
-}
-
-/// `None` if there are no rows.
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    (!table.is_empty()).then(|| table.trim_fmt())
 }

@@ -3,13 +3,23 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod doctor;
+mod output;
+mod scan;
+mod silence;
+mod why;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
+use gpuvet_engine::{Context, flow};
 use gpuvet_model::finding::Verdict;
+use output::Output;
+
+const NAGIOS: &str = "Exit status: 0 ok, 1 warn, 2 drain, 3 unknown or could not run";
 
 /// Keeps jobs off bad GPUs on a Slurm cluster.
 #[derive(Parser)]
@@ -28,39 +38,79 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Judge this node now, and change nothing
-    #[command(after_help = "Exit status: 0 ok, 1 warn, 2 drain, 3 unknown or could not run")]
-    Check,
+    #[command(after_help = NAGIOS)]
+    Check {
+        /// Do not run ipmitool or smartctl, or validate the InfoROM
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Judge a saved kernel log: raw records, dmesg, journalctl, syslog or an nvidia-bug-report, gzipped or not
+    #[command(after_help = NAGIOS)]
+    Scan {
+        /// `-` for standard input
+        file: PathBuf,
+    },
+    /// Show the evidence and reasoning behind a node's state
+    Why {
+        /// Another node, of which only Slurm's view is shown
+        node: Option<String>,
+    },
+    /// Check the installation, and print the line that mends each mistake
+    #[command(
+        after_help = "Exit status: 0 all is well, 1 something limits gpuvet, 2 something breaks it, 3 could not run"
+    )]
+    Doctor,
+    /// Keep findings from draining this node for a while
+    #[command(subcommand)]
+    Silence(silence::Command),
+    /// Forget what this node's links, ports and fans have been like, after changing them on purpose
+    Relearn,
 }
 
-/// What a command has to say, in the form that was asked for.
-struct Output {
-    text: String,
-    verdict: Verdict,
+fn run(arguments: Arguments) -> Result<Output> {
+    let context = Context::discover(arguments.config.as_deref())?;
+    match arguments.command {
+        Command::Check { quick } => check::run(&context, quick),
+        Command::Scan { file } => scan::run(&context.config, &file),
+        Command::Why { node } => why::run(&context, node.as_deref()),
+        Command::Doctor => doctor::run(&context),
+        Command::Silence(command) => silence::run(&context, command),
+        Command::Relearn => {
+            flow::amend(&context, |memory| {
+                memory.forget_baselines();
+                Ok(())
+            })?;
+            Output::new(
+                "The next check takes the hardware as it is for what it should be.".into(),
+                &serde_json::json!({}),
+                0,
+            )
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let could_not_run = ExitCode::from(Verdict::Unknown.exit_code());
+    let could_not_run = Verdict::Unknown.exit_code();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
             // clap's own status for a wrong argument, 2, would read as "drain".
-            return if usage.use_stderr() { could_not_run } else { ExitCode::SUCCESS };
+            return if usage.use_stderr() { could_not_run.into() } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = match arguments.command {
-        Command::Check => check::run(arguments.config.as_deref(), arguments.json),
-    };
-    let output = outcome.unwrap_or_else(|error| {
+    let as_json = arguments.json;
+    let output = run(arguments).unwrap_or_else(|error| {
         eprintln!("gpuvet: {error:#}");
-        let json = serde_json::json!({"verdict": Verdict::Unknown, "findings": [], "error": format!("{error:#}")});
-        Output { text: if arguments.json { format!("{json:#}\n") } else { String::new() }, verdict: Verdict::Unknown }
+        let json = serde_json::json!({"verdict": Verdict::Unknown, "findings": [], "events": [], "error": format!("{error:#}")});
+        Output { text: String::new(), json: format!("{json:#}"), status: could_not_run }
     });
-    match io::stdout().write_all(output.text.as_bytes()) {
+    let text = if as_json { output.json } else { output.text };
+    match if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{text}") } {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             eprintln!("gpuvet: cannot write the result: {error}");
-            could_not_run
+            could_not_run.into()
         }
-        _ => ExitCode::from(output.verdict.exit_code()),
+        _ => output.status.into(),
     }
 }

@@ -1,4 +1,4 @@
-//! Clocks, the boot, and the PCI bus.
+//! Clocks and the boot.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -27,13 +27,4 @@ pub fn boot_id(procfs: &Path) -> io::Result<BootId> {
 pub fn uptime(procfs: &Path) -> Option<Duration> {
     let text = fs::read_to_string(procfs.join("uptime")).ok()?;
     Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
-}
-
-/// Whether an NVIDIA display or 3D controller is on the bus, whatever the driver says.
-pub fn has_nvidia_gpu(sysfs: &Path) -> bool {
-    fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten().any(|device| {
-        let begins =
-            |name, start| fs::read_to_string(device.path().join(name)).is_ok_and(|text| text.starts_with(start));
-        begins("vendor", "0x10de") && begins("class", "0x03")
-    })
 }

@@ -5,4 +5,6 @@ pub mod kernel_log;
 pub mod nvml;
 pub mod prober;
 pub mod store;
+pub mod sysfs;
+pub mod tool;
 pub mod wait;

@@ -30,11 +30,14 @@ pub struct Prober<'a> {
     pub boot: &'a BootId,
     /// A child this old is asked to stop, and one twice as old is killed.
     pub stop_after: Duration,
+    /// Also validate the InfoROM, which is slow.
+    pub deep: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
     library: PathBuf,
+    deep: bool,
     probe: Probe,
 }
 
@@ -81,8 +84,10 @@ impl Prober<'_> {
 
     fn answer_since(&self, asked: Monotonic) -> Option<Probe> {
         let answer: Answer = serde_json::from_slice(&fs::read(self.runtime.join(ANSWER)).ok()?).ok()?;
-        (answer.library == self.library && (asked..=host::monotonic()).contains(&answer.probe.taken))
-            .then_some(answer.probe)
+        (answer.library == self.library
+            && answer.deep >= self.deep
+            && (asked..=host::monotonic()).contains(&answer.probe.taken))
+        .then_some(answer.probe)
     }
 
     /// The child that is running, or that died without an answer.
@@ -112,7 +117,7 @@ impl Prober<'_> {
         )?;
         // Slurm waits for a hook's output to close, and then kills its process group.
         let mut command = Command::new(self.program);
-        command.arg("probe").args([self.library, self.runtime]).process_group(0);
+        command.arg(if self.deep { "probe-deep" } else { "probe" }).args([self.library, self.runtime]).process_group(0);
         let mut child = command
             .stdin(lock)
             .stdout(Stdio::null())
@@ -128,11 +133,11 @@ fn now(driver: Driver) -> Probe {
 }
 
 /// The child's side. Its standard input is the locked file.
-pub fn answer(library: &Path, runtime: &Path, stop: &AtomicBool) -> io::Result<()> {
+pub fn answer(library: &Path, runtime: &Path, deep: bool, stop: &AtomicBool) -> io::Result<()> {
     let mut lock = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     lock.write_all(format!("{}\n", std::process::id()).as_bytes())?;
-    let Some(driver) = nvml::probe(library, stop) else { return Ok(()) };
+    let Some(driver) = nvml::probe(library, deep, stop) else { return Ok(()) };
     lock.set_len(0)?;
     // Readers hold the lock, so none sees half of this.
-    fs::write(runtime.join(ANSWER), serde_json::to_vec(&Answer { library: library.into(), probe: now(driver) })?)
+    fs::write(runtime.join(ANSWER), serde_json::to_vec(&Answer { library: library.into(), deep, probe: now(driver) })?)
 }

@@ -38,16 +38,16 @@ fn begin(hook: &Hook, id: u32) -> Outcome {
     let variable = |name| env::var(name).unwrap_or_default();
     let (positions, visible) = (variable("SLURM_JOB_GPUS"), variable("CUDA_VISIBLE_DEVICES"));
     let gpus = gres::job_gpus(&positions, &visible, pass.promise.as_ref(), &pass.memory.inventory());
-    let refusal = policy::refusal(&pass.memory, &gpus, pass.slurm_answered);
+    let refusal = policy::refusal(&pass.memory, &gpus, pass.slurm_answered != Some(false));
     if gpus.contains(&None) {
         warn!("job {id}: cannot tell which GPUs are at positions {positions} of Slurm's list");
     }
 
     if !gpus.is_empty() {
-        let fault = refusal.or(policy::fault_touching(&pass.memory, &gpus));
+        let user = variable("SLURM_JOB_UID").parse().ok();
         let mut job =
-            Job { id, nodes: variable("SLURM_NODELIST"), gpus, started: context.now(), end: None, fault: None };
-        fault.inspect(|fault| _ = job.hit_by(fault));
+            Job { id, user, nodes: variable("SLURM_NODELIST"), gpus, started: context.now(), end: None, fault: None };
+        refusal.or(policy::fault_hitting(&pass.memory, &job)).inspect(|fault| _ = job.hit_by(fault));
         let stored = context.store(|store| store.add_job(&job));
         stored.unwrap_or_else(|error| error!("job {id} will have no goodput from this node: {error}"));
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Instant;
 
+use gpuvet_model::budget::Fleet;
 use gpuvet_model::config::CommentField;
 use gpuvet_model::goodput::Attempt;
 use gpuvet_model::policy::NodeState;
@@ -59,6 +60,19 @@ impl Client {
 
     pub fn undrain(&mut self, node: &str, deadline: Instant) -> Result<(), Error> {
         self.call(&Request::Undrain { node: node.into() }, deadline)
+    }
+
+    pub fn set_comment(&mut self, node: &str, comment: &str, deadline: Instant) -> Result<(), Error> {
+        self.call(&Request::Comment { node: node.into(), comment: comment.into() }, deadline)
+    }
+
+    /// Loads every node, so is for rare occasions.
+    pub fn fleet(&mut self, deadline: Instant) -> Result<Fleet, Error> {
+        self.call(&Request::Fleet, deadline)
+    }
+
+    pub fn controller_start(&mut self, deadline: Instant) -> Result<UnixTime, Error> {
+        self.call(&Request::ControllerStart, deadline)
     }
 
     /// When the job's present attempt began; `None` if it holds no nodes.

@@ -36,6 +36,11 @@ pub fn node_name() -> String {
     })
 }
 
+/// The logical lines of slurm.conf or plugstack.conf, includes resolved.
+pub fn lines(path: &Path) -> Result<Vec<String>, Error> {
+    Reader { directory: path.parent().unwrap_or(Path::new("/")), cluster: String::new() }.lines(path, 0)
+}
+
 pub fn promise(slurm_conf: &Path, node: &str) -> Result<Option<Promise>, Error> {
     let mut reader = Reader { directory: slurm_conf.parent().unwrap_or(Path::new("/")), cluster: String::new() };
     let slurm_lines = reader.lines(slurm_conf, 0)?;
@@ -60,6 +65,17 @@ fn examine(path: &str) -> DeviceFile {
     }
 }
 
+/// plugstack.conf may include `directory/*.conf`.
+pub fn matching(path: &Path) -> Vec<PathBuf> {
+    let Some((start, end)) = path.file_name().and_then(|name| name.to_str()?.split_once('*')) else {
+        return vec![path.into()];
+    };
+    let entries = fs::read_dir(path.with_file_name("")).into_iter().flatten().flatten();
+    let named = entries
+        .filter(|entry| entry.file_name().to_str().is_some_and(|name| name.starts_with(start) && name.ends_with(end)));
+    named.map(|entry| entry.path()).collect()
+}
+
 struct Reader<'a> {
     directory: &'a Path,
     /// Stands for `%c` in an included file's name.
@@ -75,7 +91,9 @@ impl Reader<'_> {
         let mut lines = Vec::new();
         for line in logical_lines(&String::from_utf8_lossy(&bytes)) {
             if let Some(name) = included(&line) {
-                lines.extend(self.lines(&self.directory.join(name.replace("%c", &self.cluster)), depth + 1)?);
+                for file in matching(&self.directory.join(name.replace("%c", &self.cluster))) {
+                    lines.extend(self.lines(&file, depth + 1)?);
+                }
             } else {
                 self.cluster
                     .extend(value(&line, "ClusterName").filter(|_| self.cluster.is_empty()).map(str::to_lowercase));

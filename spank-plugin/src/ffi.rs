@@ -14,6 +14,15 @@ pub static TYPE: [u8; 6] = *b"spank\0";
 #[unsafe(export_name = "plugin_version")]
 pub static VERSION: u32 = slurm_sys::SLURM_VERSION_NUMBER;
 
+/// For `gpuvet doctor`, which cannot load a plugin to ask it.
+#[unsafe(export_name = "gpuvet_built_for")]
+pub static BUILT_FOR: [u8; 23] = {
+    let mut marker = *b"gpuvet is for Slurm: ..";
+    (marker[21], marker[22]) =
+        ((slurm_sys::SLURM_VERSION_NUMBER >> 16) as u8, (slurm_sys::SLURM_VERSION_NUMBER >> 8) as u8);
+    marker
+};
+
 /// # Safety
 /// `argv` holds `argc` C strings.
 #[unsafe(no_mangle)]

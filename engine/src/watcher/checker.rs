@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use gpuvet_model::config::Mode;
 use gpuvet_model::finding::Check;
+use gpuvet_model::policy;
 use gpuvet_node::host;
 use gpuvet_node::kernel_log::KernelLog;
 
-use super::Bell;
 use super::backoff::Backoff;
-use crate::flow::{self, Trigger};
+use super::{Bell, jittered};
+use crate::flow::{self, Scope, Trigger};
 use crate::{Context, recall};
 
 /// A flood of lines makes no more passes, and so calls to slurmctld, than this allows.
@@ -46,7 +47,7 @@ pub fn check_when_due(context: &Context, bell: &Receiver<()>) {
         let memory = recall::load(context).memory;
         // A reset can only be told from counters that were read after the fault.
         let every = if memory.ledger.awaits_probe() {
-            probing.timeout.min(probing.at_least_every)
+            probing.at_least_every.min(Duration::from_secs(1))
         } else if memory.findings().iter().any(|finding| finding.check == Check::Driver) {
             probing.at_least_every.min(probing.silent_after / 4)
         } else {
@@ -56,15 +57,32 @@ pub fn check_when_due(context: &Context, bell: &Receiver<()>) {
         let by_anyone = memory.last_probe(&context.boot).filter(|_| every == probing.at_least_every);
         let last = by_anyone.max(own_check);
         let until_due = last.map_or(Duration::ZERO, |last| every.saturating_sub(host::monotonic().since(last)));
-        let undrained = context.config.mode == Mode::Enforce && memory.ledger.draining().any(|fault| !fault.shown);
+        let undrained = context.config.mode == Mode::Enforce && policy::is_urgent(&memory, host::wall());
+        let until_recount = memory.standing.recount_at.map(|at| at.since(host::wall())).filter(|wait| !wait.is_zero());
 
         if !drains.due(undrained.then_some(()), Instant::now()).is_empty() {
             flow::run(context, Trigger::Event);
         } else if until_due.is_zero() {
-            flow::run(context, Trigger::Watcher);
+            flow::run(context, Trigger::Watcher(Scope::Node));
             own_check = Some(host::monotonic());
         } else {
-            let _ = bell.recv_timeout(drains.pause(until_due));
+            let _ =
+                bell.recv_timeout(drains.pause(until_recount.map_or(until_due, |wait| until_due.min(jittered(wait)))));
         }
+    }
+}
+
+/// Apart from the other checks, which a slow tool must not hold up.
+pub fn run_tools(context: &Context, checker: &Bell) {
+    let tools = &context.config.tools;
+    let mut inforom_read: Option<Instant> = None;
+    loop {
+        thread::sleep(jittered(tools.every));
+        let deep = inforom_read.is_none_or(|read| read.elapsed() >= tools.inforom_every);
+        if deep {
+            inforom_read = Some(Instant::now());
+        }
+        flow::run(context, Trigger::Watcher(if deep { Scope::Everything } else { Scope::Tools }));
+        checker.ring();
     }
 }

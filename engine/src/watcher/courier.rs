@@ -23,6 +23,9 @@ const STAGGER_PER_NODE: Duration = Duration::from_millis(3);
 
 pub fn run(context: &Context, bell: &Receiver<()>, merger: &Sender<merger::Event>, metering: &Sender<metering::Event>) {
     let tidy_every = context.config.probe.at_least_every * 10;
+    // A restart follows a change of config, and epilogs that met a broken one did nothing.
+    report(orphans::end_orphans(context, &mut context.slurm(), Duration::from_secs(2)));
+    let _ = metering.send(metering::Event::JobsChanged);
     let mut next_tidy = Instant::now() + jittered(tidy_every);
     let mut backoff = Backoff::new(Duration::from_secs(2));
     loop {

@@ -3,7 +3,7 @@
 //! | Thread | Duty |
 //! |---|---|
 //! | main | Takes messages from hooks and other nodes, and restarts the watcher when it is outdated |
-//! | [`checker`] | Follows the kernel log; checks the node when no hook does; retries drains |
+//! | [`checker`] | Follows the kernel log; checks the node when no hook does; runs the slow tools; retries drains |
 //! | [`metering`] | Runs the sampler while GPU jobs do, and turns ended jobs into records |
 //! | [`courier`] | Sends records to their merger |
 //! | [`merger`] | Writes comments |
@@ -135,6 +135,8 @@ impl Threads {
         let (metering, for_metering) = mpsc::channel();
         let threads = Self { checker: checker.clone(), merger: merger.clone(), metering: metering.clone() };
         let to_metering = metering.clone();
+        let after_tools = checker.clone();
+        spawn("tools", move || checker::run_tools(context, &after_tools))?;
         spawn("log", move || checker::follow_log(context, &checker))?;
         spawn("checker", move || checker::check_when_due(context, &for_checker))?;
         spawn("metering", move || metering::run(context, &for_metering, &metering, &courier))?;

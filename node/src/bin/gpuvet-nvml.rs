@@ -1,4 +1,5 @@
-//! The only program that loads NVML. Its parent may give up on it at any time.
+//! The only program that loads NVML. It also reads sysfs, where a sick device can block a read for ever.
+//! Its parent may give up on it at any time.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,7 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gpuvet_node::{nvml, prober, wait};
+use gpuvet_node::{nvml, prober, sysfs, wait};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const SAMPLE_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -16,7 +17,12 @@ fn main() -> io::Result<ExitCode> {
     let stop = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&stop))?;
     match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
-        [mode, library, runtime] if mode == "probe" => prober::answer(library.as_ref(), runtime.as_ref(), &stop)?,
+        [mode, library, runtime] if mode == "probe" || mode == "probe-deep" => {
+            prober::answer(library.as_ref(), runtime.as_ref(), mode == "probe-deep", &stop)?;
+        }
+        [mode, sys, proc] if mode == "sysfs" => {
+            serde_json::to_writer(io::stdout().lock(), &sysfs::read(sys.as_ref(), proc.as_ref()))?
+        }
         [mode, library, runtime] if mode == "sample" => sample(library.as_ref(), runtime.as_ref(), &stop)?,
         _ => {
             eprintln!("gpuvet-nvml is started by gpuvet's other programs; try `gpuvet check`");

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpuvet_model::id::{GpuIdentity, GpuRef, GpuUuid, PciAddress};
 use gpuvet_model::reading::{
-    Celsius, ClockReasons, Devices, Driver, Ecc, Gpu, LinkErrors, Links, Millijoules, Milliwatts, NvLink, Reading,
-    RetiredPages, Thermal, Trouble, Unreadable,
+    Celsius, ClockReasons, Devices, Driver, Ecc, Gpu, LinkErrors, Links, Megahertz, Millijoules, Milliwatts, NvLink,
+    Pcie, Reading, RetiredPages, Thermal, Trouble, Unreadable,
 };
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings as sys;
@@ -22,7 +22,7 @@ const LINK_ACTIVE: i64 = 1;
 const LINK_ASLEEP: i64 = 2;
 
 /// `None` if `stop` was set before all GPUs had been read.
-pub fn probe(library: &Path, stop: &AtomicBool) -> Option<Driver> {
+pub fn probe(library: &Path, validate_inforom: bool, stop: &AtomicBool) -> Option<Driver> {
     let nvml = match super::start(library) {
         Ok(nvml) => nvml,
         Err(driver) => return Some(driver),
@@ -36,7 +36,7 @@ pub fn probe(library: &Path, stop: &AtomicBool) -> Option<Driver> {
         if stop.load(Ordering::Relaxed) {
             return None;
         }
-        match read_gpu(&nvml, index) {
+        match read_gpu(&nvml, index, validate_inforom) {
             Ok(gpu) => devices.gpus.push(gpu),
             Err(unreadable) => devices.unreadable.push(unreadable),
         }
@@ -44,7 +44,7 @@ pub fn probe(library: &Path, stop: &AtomicBool) -> Option<Driver> {
     Some(Driver::Ready(devices))
 }
 
-fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu, Unreadable> {
+fn read_gpu(nvml: &Nvml, index: u32, validate_inforom: bool) -> Result<Gpu, Unreadable> {
     let nameless = |error| {
         let trouble = match error {
             NvmlError::GpuLost | NvmlError::Unknown => Trouble::Lost,
@@ -62,7 +62,13 @@ fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu, Unreadable> {
         minor: device.minor_number().ok(),
     };
     let reader = Reader { device: &device, trouble: RefCell::default() };
-    let gpu = reader.gpu(id, (pci.pci_device_id >> 16) as u16);
+    let mut gpu = reader.gpu(id, (pci.pci_device_id >> 16) as u16);
+    if validate_inforom {
+        gpu.inforom_corrupt = match device.validate_info_rom() {
+            Err(NvmlError::CorruptedInfoROM) => Reading::Value(true),
+            outcome => reader.reading(outcome).map(|()| false),
+        };
+    }
     match reader.trouble.take() {
         Some(trouble) => Err(Unreadable { gpu: GpuRef::from(&gpu.id), trouble }),
         None => Ok(gpu),
@@ -89,6 +95,19 @@ impl Reader<'_> {
             energy: self.reading(device.total_energy_consumption()).map(Millijoules),
             clock_reasons: self.reading(ffi::clock_reasons(device)).map(ClockReasons),
             recovery_action: recovery_action.map(|action| action as u32),
+            sm_clock: self.reading(device.clock_info(Clock::SM)).map(Megahertz),
+            power_limit: self.reading(device.enforced_power_limit()).map(Milliwatts),
+            default_power_limit: self.reading(device.power_management_limit_default()).map(Milliwatts),
+            inforom_corrupt: Reading::NotApplicable,
+            processes: self
+                .unless_hidden(device.running_compute_processes())
+                .map(|all| all.iter().map(|process| process.pid).collect()),
+            memory_used_mib: self.unless_hidden(device.memory_info()).map(|memory| memory.used >> 20),
+            pcie: Pcie {
+                generation: self.reading(device.current_pcie_link_gen()),
+                width: self.reading(device.current_pcie_link_width()),
+                replays: self.reading(device.pcie_replay_counter()).map(u64::from),
+            },
             ecc: self.ecc(),
             nvlink: self.nvlink(),
             thermal: self.thermal(),
@@ -121,6 +140,14 @@ impl Reader<'_> {
         }
     }
 
+    /// MIG keeps these to its instances, and a process list can grow between NVML's two calls.
+    fn unless_hidden<T>(&self, result: Result<T, NvmlError>) -> Reading<T> {
+        match result {
+            Err(NvmlError::NoPermission | NvmlError::InsufficientSize(_)) => Reading::NotApplicable,
+            result => self.reading(result),
+        }
+    }
+
     fn batch(&self, wanted: impl ExactSizeIterator<Item = (u32, u32)>) -> Vec<Reading<i64>> {
         let count = wanted.len();
         match self.reading(ffi::fields(self.device, wanted)) {
@@ -139,6 +166,7 @@ impl Reader<'_> {
         let [single, double, pending] =
             self.fields([field::RETIRED_SINGLE_BIT, field::RETIRED_DOUBLE_BIT, field::RETIRED_PENDING]);
         Ecc {
+            enabled: self.reading(self.device.is_ecc_enabled()).map(|mode| mode.currently_enabled),
             corrected: volatile(MemoryError::Corrected),
             uncorrectable: volatile(MemoryError::Uncorrected),
             remapped_rows: self.reading(ffi::remapped_rows(self.device)),

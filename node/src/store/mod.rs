@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use gpuvet_model::job::Job;
 use gpuvet_model::memory::Memory;
 pub use jobs::JobKey;
 pub use records::{Queued, Received, Unwritten};
@@ -63,13 +64,17 @@ impl Store {
         Ok(store)
     }
 
-    /// The stored memory, for a caller that must change nothing.
-    pub fn peek(directory: &Path) -> Result<Memory> {
+    /// The memory and the jobs, for a caller that must change nothing.
+    pub fn peek(directory: &Path) -> Result<(Memory, Vec<Job>)> {
         if !directory.join(FILE).try_exists()? {
-            return Ok(Memory::default());
+            return Ok(Default::default());
         }
         let store = Self::connect(directory, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        if store.version()? == 0 { Ok(Memory::default()) } else { store.memory() }
+        if store.version()? == 0 {
+            Ok(Default::default())
+        } else {
+            Ok((store.memory()?, store.jobs()?.into_iter().map(|(_, job)| job).collect()))
+        }
     }
 
     fn connect(directory: &Path, flags: OpenFlags) -> Result<Self> {
@@ -137,7 +142,7 @@ mod tests {
     #[test]
     fn peeking_creates_nothing() {
         let directory = tempfile::tempdir().unwrap();
-        assert_eq!(Store::peek(&directory.path().join("state")).unwrap(), Memory::default());
+        assert_eq!(Store::peek(&directory.path().join("state")).unwrap(), Default::default());
         assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
     }
 }

@@ -21,6 +21,9 @@ fn main() -> io::Result<()> {
             Request::NodeState { node } => answer(slurm.node_state(&node)),
             Request::Drain { node, reason } => answer(slurm.drain(&node, &reason)),
             Request::Undrain { node } => answer(slurm.undrain(&node)),
+            Request::Comment { node, comment } => answer(slurm.set_comment(&node, &comment)),
+            Request::Fleet => answer(slurm.fleet()),
+            Request::ControllerStart => answer(slurm.controller_start()),
             Request::RunningSince { job } => answer(slurm.running_since(job)),
             Request::Forward { nodes, socket, message } => answer(slurm.forward(&nodes, &socket, &message)),
             Request::Attempts { job, field } => {

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use gpuvet_model::config::CommentField;
-use gpuvet_model::goodput::Attempt;
+use gpuvet_model::goodput::{Attempt, join_resized};
 use gpuvet_model::time::UnixTime;
 use gpuvet_slurm::protocol::NO_SLURMDBD;
 use slurm_sys as sys;
@@ -43,7 +43,7 @@ impl Accounting {
         })?;
         // An array's id also matches all of its tasks.
         let rows = rows.items().into_iter().filter(|row| row.jobid == job && row.start > 0);
-        rows.map(|row| self.attempt(*row, field)).collect()
+        rows.map(|row| self.attempt(*row, field)).collect::<Result<_>>().map(join_resized)
     }
 
     fn attempt(&self, mut row: sys::slurmdb_job_rec_t, field: CommentField) -> Result<Attempt> {
@@ -56,6 +56,7 @@ impl Accounting {
             array_task: (row.array_task_id != sys::GPUVET_NO_VAL).then_some((row.array_job_id, row.array_task_id)),
             state: row.state,
             node_failed: row.state == sys::JOB_NODE_FAIL,
+            resized: row.state == sys::GPUVET_JOB_RESIZING,
             start: UnixTime::from_secs(row.start.cast_unsigned()),
             end: (row.end > 0).then(|| UnixTime::from_secs(row.end.cast_unsigned())),
             nodes,

@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use gpuvet_model::budget::{Drained, Fleet};
 use gpuvet_model::policy::NodeState;
 use gpuvet_model::time::UnixTime;
 use slurm_sys as sys;
@@ -21,11 +22,11 @@ impl Slurm {
                 answer.as_ref().filter(|answer| answer.record_count > 0).and_then(|answer| answer.node_array.as_ref());
             let found = record
                 .filter(|record| text(record.name) == node)
-                .map(|record| (record.node_state, text(record.reason)));
+                .map(|record| (record.node_state, text(record.reason), text(record.comment)));
             sys::slurm_free_node_info_msg(answer);
             found
         };
-        let (state, reason) = found.ok_or_else(|| format!("slurmctld knows no node {node}"))?;
+        let (state, reason, comment) = found.ok_or_else(|| format!("slurmctld knows no node {node}"))?;
         let has = |flags: u32| state & flags != 0;
         Ok(NodeState {
             drained: has(sys::GPUVET_NODE_STATE_DRAIN),
@@ -33,29 +34,68 @@ impl Slurm {
             rebooting: has(sys::GPUVET_NODE_STATE_REBOOT_REQUESTED | sys::GPUVET_NODE_STATE_REBOOT_ISSUED),
             invalid: has(sys::GPUVET_NODE_STATE_INVALID_REG),
             reason,
+            comment,
         })
     }
 
+    pub fn fleet(&self) -> Result<Fleet> {
+        let (mut answer, mut fleet) = (ptr::null_mut(), Fleet::default());
+        // SAFETY: on success `answer` holds `record_count` nodes, and is ours until we free it.
+        unsafe {
+            check("asking slurmctld for all nodes", sys::slurm_load_node(0, &mut answer, sys::GPUVET_SHOW_ALL as u16))?;
+            let nodes = answer
+                .as_ref()
+                .into_iter()
+                .flat_map(|answer| (0..answer.record_count as usize).map(|index| &*answer.node_array.add(index)));
+            for node in nodes {
+                fleet.gpu_nodes += u32::from(text(node.gres).split(',').any(|gres| gres.starts_with("gpu:")));
+                if node.node_state & sys::GPUVET_NODE_STATE_DRAIN != 0 {
+                    let since = UnixTime::from_secs(node.reason_time.cast_unsigned());
+                    fleet.drained.push(Drained { node: text(node.name), reason: text(node.reason), since });
+                }
+            }
+            sys::slurm_free_node_info_msg(answer);
+        }
+        Ok(fleet)
+    }
+
+    pub fn controller_start(&self) -> Result<UnixTime> {
+        let mut answer = ptr::null_mut();
+        // SAFETY: on success `answer` is ours until we free it.
+        unsafe {
+            check("asking slurmctld when it started", sys::slurm_load_ctl_conf(0, &mut answer))?;
+            let started = answer.as_ref().map_or(0, |config| config.boot_time);
+            sys::slurm_free_ctl_conf(answer);
+            Ok(UnixTime::from_secs(started.cast_unsigned()))
+        }
+    }
+
     pub fn drain(&self, node: &str, reason: &str) -> Result<()> {
-        self.update(node, sys::GPUVET_NODE_STATE_DRAIN, Some(reason))
+        let reason = c_string(reason)?;
+        self.update(node, |message| {
+            (message.node_state, message.reason, message.reason_uid) =
+                (sys::GPUVET_NODE_STATE_DRAIN, reason.as_ptr().cast_mut(), 0);
+        })
     }
 
     /// Not RESUME, which would also lift DOWN and cancel a reboot.
     pub fn undrain(&self, node: &str) -> Result<()> {
-        self.update(node, sys::GPUVET_NODE_STATE_UNDRAIN, None)
+        self.update(node, |message| message.node_state = sys::GPUVET_NODE_STATE_UNDRAIN)
     }
 
-    fn update(&self, node: &str, state: u32, reason: Option<&str>) -> Result<()> {
-        let (node, reason) = (c_string(node)?, reason.map(c_string).transpose()?);
+    pub fn set_comment(&self, node: &str, comment: &str) -> Result<()> {
+        let comment = c_string(comment)?;
+        self.update(node, |message| message.comment = comment.as_ptr().cast_mut())
+    }
+
+    fn update(&self, node: &str, fill: impl FnOnce(&mut sys::update_node_msg_t)) -> Result<()> {
+        let node = c_string(node)?;
         let mut message = sys::update_node_msg_t::default();
         // SAFETY: `message` is a valid struct to write to.
         unsafe { sys::slurm_init_update_node_msg(&mut message) };
         message.node_names = node.as_ptr().cast_mut();
-        message.node_state = state;
-        if let Some(reason) = &reason {
-            (message.reason, message.reason_uid) = (reason.as_ptr().cast_mut(), 0);
-        }
-        // SAFETY: the strings outlive the call, which only reads them.
+        fill(&mut message);
+        // SAFETY: the name, and the strings that the callers above put in, outlive the call, which only reads them.
         check("updating the node", unsafe { sys::slurm_update_node(&mut message) })
     }
 

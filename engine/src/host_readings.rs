@@ -1,0 +1,128 @@
+//! Reads the host: sysfs, vendor tools and the site's own checks, all at once.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::Path;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use gpuvet_model::finding::one_line;
+use gpuvet_model::host::{Finished, Host, Sysfs};
+use gpuvet_model::reading::Reading;
+use gpuvet_node::{sysfs, tool};
+
+use crate::Context;
+use crate::readings::Scope;
+
+/// What ipmitool says on a machine with no BMC, or whose BMC lacks a command.
+const NO_BMC: [&str; 3] = ["Could not open device", "Invalid command", "Error sending DCMI"];
+
+struct Sources<'a> {
+    context: &'a Context,
+    runtime: &'a Path,
+}
+
+/// Reads while `other` runs.
+pub fn beside<T>(context: &Context, runtime: &Path, scope: Scope, other: impl FnOnce() -> T) -> (Host, T) {
+    let sources = &Sources { context, runtime };
+    let checks = context.config.site_check.iter().filter(|check| check.in_prolog || scope >= Scope::Node);
+    thread::scope(|threads| {
+        let site: Vec<_> = checks
+            .map(|check| threads.spawn(|| (check.name.clone(), sources.site_check(&check.name, &check.command))))
+            .collect();
+        let sysfs = (scope >= Scope::Node).then(|| threads.spawn(|| sources.sysfs()));
+        let bmc = (scope >= Scope::Tools).then(|| threads.spawn(|| sources.bmc()));
+        let disks = (scope >= Scope::Tools).then(|| threads.spawn(|| sources.disks()));
+        let other = other();
+        let (bmc_sensors, bmc_power) = bmc.map(join).unzip();
+        let site = site.into_iter().map(join).collect();
+        (
+            Host {
+                sysfs: sysfs.map(join),
+                bmc_sensors,
+                bmc_power,
+                disks: disks.map(join),
+                site,
+                endpoints: Vec::new(),
+            },
+            other,
+        )
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl Sources<'_> {
+    fn run(
+        &self,
+        name: &str,
+        program: impl AsRef<OsStr>,
+        arguments: &[impl AsRef<OsStr>],
+        timeout: Duration,
+    ) -> io::Result<Finished> {
+        tool::run(program, arguments, &self.runtime.join(format!("{name}.lock")), timeout)
+    }
+
+    fn site_check(&self, name: &str, command: &[String]) -> Result<Finished, String> {
+        let (program, arguments) = command.split_first().ok_or("it has no command")?;
+        let finished = self.run(&format!("site-{name}"), program, arguments, self.context.hook_patience());
+        finished.map_err(|error| format!("{program}: {error}"))
+    }
+
+    fn sysfs(&self) -> Reading<Sysfs> {
+        let (paths, program) = (&self.context.config.paths, self.context.site.libexec.join("gpuvet-nvml"));
+        let finished = self.run(
+            "sysfs",
+            program,
+            &[Path::new("sysfs"), &paths.sysfs, &paths.procfs],
+            self.context.hook_patience(),
+        );
+        let read = finished.and_then(|finished| Ok(serde_json::from_str(&finished.output)?));
+        read.map_or_else(
+            |error| Reading::Unknown(format!("reading {}: {error}", paths.sysfs.display())),
+            Reading::Value,
+        )
+    }
+
+    fn tool(&self, name: &str, program: &Path, arguments: &[&str]) -> Reading<Finished> {
+        match self.run(name, program, arguments, self.context.config.tools.timeout) {
+            Ok(finished) => Reading::Value(finished),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Reading::NotApplicable,
+            Err(error) => Reading::Unknown(format!("{}: {error}", program.display())),
+        }
+    }
+
+    /// Sensors, and power if the site has set a limit for it.
+    fn bmc(&self) -> (Reading<String>, Reading<String>) {
+        let ask = |arguments: &[&str]| {
+            self.tool("ipmitool", &self.context.config.tools.ipmitool, arguments).and_then(
+                |Finished { status, output }| {
+                    // It also fails for one bad sensor among a hundred.
+                    match (status == 0 || output.contains('|'), NO_BMC.iter().any(|phrase| output.contains(phrase))) {
+                        (true, _) => Reading::Value(output),
+                        (false, true) => Reading::NotApplicable,
+                        (false, false) => Reading::Unknown(format!("ipmitool: {}", one_line(&output))),
+                    }
+                },
+            )
+        };
+        let sensors = ask(&["sdr", "elist"]);
+        (sensors, Reading::from(self.context.config.host.power_w).and_then(|_| ask(&["dcmi", "power", "reading"])))
+    }
+
+    /// smartctl's status is a mask of what it found, so only its output counts.
+    fn disks(&self) -> Vec<(String, Reading<String>)> {
+        let config = &self.context.config;
+        let ask = |name: String| {
+            let report = self.tool(
+                &format!("smartctl-{name}"),
+                &config.tools.smartctl,
+                &["-j", "-H", "-A", &format!("/dev/{name}")],
+            );
+            (name, report.map(|finished| finished.output))
+        };
+        sysfs::nvme_controllers(&config.paths.sysfs).into_iter().map(ask).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! What a command has to say, for people and as JSON.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use gpuvet_model::finding::Finding;
+use gpuvet_model::time::UnixTime;
+use serde::Serialize;
+
+pub struct Output {
+    pub text: String,
+    pub json: String,
+    pub status: u8,
+}
+
+impl Output {
+    pub fn new(text: String, report: &impl Serialize, status: u8) -> Result<Self> {
+        Ok(Self { text, json: serde_json::to_string_pretty(report)?, status })
+    }
+}
+
+/// `None` if there are no rows.
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    (!table.is_empty()).then(|| table.trim_fmt())
+}
+
+pub fn findings_table(findings: &[Finding]) -> Option<String> {
+    let row = |finding: &Finding| {
+        // A saved log knows a GPU only by its address.
+        let address = finding.gpu.as_ref().filter(|gpu| gpu.index.is_none()).and_then(|gpu| gpu.pci);
+        let text = format!("{finding}{}", address.map(|pci| format!(" [{pci}]")).unwrap_or_default());
+        [finding.severity.to_string(), finding.check.to_string(), finding.remedy.to_string(), text]
+    };
+    table(["SEVERITY", "CHECK", "NEXT", "FINDING"], findings.iter().map(row))
+}
+
+pub fn paragraphs(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp(time: UnixTime) -> String {
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(time.0)).to_string()
+}
