@@ -3,7 +3,7 @@
 #
 #   init ROOT LAB           run the cluster that LAB describes, until standard input closes
 #   start|stop DAEMON       slurmdbd or slurmctld
-#   boot|halt NODE          halt is a power cut
+#   reboot|halt|boot NODE   halt is a power cut
 #   on NODE COMMAND...
 set -euo pipefail
 export PATH=/lab/bin:/opt/gpuvet/bin:/usr/sbin:/usr/bin:/sbin:/bin
@@ -94,6 +94,8 @@ stop() {
 
 boot() {
     local node=$1 process
+    # A node's first boot keeps the hardware that it was given.
+    [ ! -e "/run/$node.pid" ] || inject "$node" --new-boot
     setsid unshare --net --uts --mount --pid --fork --kill-child --mount-proc /lab/bin/cluster node "$node" \
         </dev/null >>"/lab/log/$node.log" 2>&1 &
     disown
@@ -113,6 +115,11 @@ halt() {
     wait_for test ! -e "/proc/$process"
 }
 
+reboot() {
+    halt "$1"
+    boot "$1"
+}
+
 on() { nsenter --target "$(cat "/run/$1.pid")" --net --uts --mount --pid --root --wd "${@:2}"; }
 
 # gpuvet finds everything at its usual path, so it runs with no config file.
@@ -130,6 +137,7 @@ node() {
     mount --bind "$files/spool" /var/spool/slurmd
     mount --bind "$files/hardware/proc/uptime" /proc/uptime
     mount --bind {"$files/hardware",}/proc/sys/kernel/random/boot_id
+    mount --bind "$files/hardware/sys" /sys
     make_devices /dev
     touch /dev/kmsg
     mount --bind "$files/hardware/kmsg" /dev/kmsg
@@ -145,4 +153,7 @@ node() {
     done
 }
 
-"$@"
+case ${1-} in
+init | head | node | start | stop | reboot | halt | boot | on) "$@" ;;
+*) sed -n 's/^#   //p' "$0" ;;
+esac

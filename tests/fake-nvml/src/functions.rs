@@ -124,6 +124,27 @@ device_functions! {
         versioned(status, status.version, 1)?;
         put(&mut status.bThresholdExceeded, gpu.sram_threshold_exceeded.map(u32::from))
     }
+    nvmlDeviceGetEccMode(gpu, current: &mut u32, pending: &mut u32) {
+        put(current, gpu.ecc_enabled.map(u32::from)).and(put(pending, gpu.ecc_enabled.map(u32::from)))
+    }
+    nvmlDeviceGetCurrPcieLinkGeneration(gpu, generation: &mut u32) { put(generation, gpu.pcie_link.map(|link| link.0)) }
+    nvmlDeviceGetCurrPcieLinkWidth(gpu, lanes: &mut u32) { put(lanes, gpu.pcie_link.map(|link| link.1)) }
+    nvmlDeviceGetPcieReplayCounter(gpu, count: &mut u32) { put(count, gpu.pcie_replays) }
+    nvmlDeviceValidateInforom(gpu) {
+        if gpu.inforom_corrupt.ok_or(NOT_SUPPORTED)? { Err(sys::nvmlReturn_enum_NVML_ERROR_CORRUPTED_INFOROM) } else { Ok(()) }
+    }
+    nvmlDeviceGetMemoryInfo_v2(gpu, memory: &mut sys::nvmlMemory_v2_t) {
+        versioned(memory, memory.version, 2)?;
+        put(&mut memory.used, gpu.memory_used_mib.map(|mib| mib << 20))
+    }
+    nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: &mut u32, list: *mut sys::nvmlProcessInfo_t) {
+        let room = std::mem::replace(count, gpu.processes.len() as u32);
+        if room < *count {
+            return Err(sys::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE);
+        }
+        gpu.processes.iter().enumerate().for_each(|(at, &pid)| array(list, room)[at].pid = pid);
+        Ok(())
+    }
     nvmlDeviceGetNvLinkState(gpu, link: u32, state: &mut u32) {
         if link >= 18 {
             return Err(INVALID_ARGUMENT);

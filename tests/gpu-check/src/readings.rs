@@ -33,7 +33,8 @@ pub fn compare(bundle: &Bundle) -> Result<bool> {
         counts[0]
     );
 
-    let mut agrees = checked.verdict == "ok" && checked.driver_version == Some(before.driver_version);
+    let mut agrees =
+        ["ok", "warn"].contains(&checked.verdict.as_str()) && checked.driver_version == Some(before.driver_version);
     for (index, ours) in checked.gpus.iter().enumerate() {
         println!("\nGPU{index:<23} {:<42} nvidia-smi", "gpuvet");
         let mut comparison = Comparison { theirs: [&before.gpus[index], &after.gpus[index]], agrees: true };
@@ -59,6 +60,12 @@ impl Comparison<'_> {
         self.same("PCI device id", Reading::Value(gpu.pci_device_id.into()), |smi| Some(smi.device_id));
         self.same("minor", id.minor.into(), |smi| smi.minor);
         self.same("MIG", Reading::Value(gpu.mig), |smi| Some(smi.mig == Some(true)));
+        self.same("ECC on", ecc.enabled, |smi| smi.ecc_enabled);
+        self.same("PCIe link", gpu.pcie.generation.value().zip(gpu.pcie.width.value()).into(), |smi| smi.pcie_link);
+        self.same("PCIe replays", gpu.pcie.replays.clone(), |smi| smi.pcie_replays.map(Into::into));
+        self.near("memory used, MiB", gpu.memory_used_mib.clone().map(|mib| mib as u32), 8, |smi| {
+            smi.memory_used_mib.map(|mib| mib as u32)
+        });
         self.same("corrected ECC", ecc.corrected, |smi| smi.corrected);
         self.same("uncorrectable ECC", ecc.uncorrectable, |smi| smi.uncorrectable);
         let rows = ecc.remapped_rows.map(|rows| (rows.corrected, rows.uncorrectable, rows.pending, rows.failed));

@@ -80,7 +80,6 @@ impl<'a> Node<'a> {
     }
 
     pub fn boot(&self) {
-        self.hardware.new_boot().expect("a new boot");
         self.lab.sh(&format!("cluster boot {}", self.name));
     }
 

@@ -49,10 +49,33 @@ impl Standalone {
         command
     }
 
-    /// The JSON of `gpuvet check`, whose exit status must agree with it.
+    /// Stands in for a vendor's tool, or is a site's check.
+    pub fn script(&self, name: &str, body: &str) {
+        self.write("script", format!("#!/bin/sh\n{body}\n"));
+        // Made by another process: a file that one of our threads has open for writing cannot be run.
+        let installed = Command::new("install").args([self.path("script"), self.path(name)]).status();
+        assert!(installed.is_ok_and(|status| status.success()));
+    }
+
+    /// Unlike `gpuvet check`, this remembers what it saw. No slurmctld answers it.
+    pub fn health_check(&self) {
+        assert!(self.command("sbin/gpuvet-healthcheck").output().is_ok_and(|output| output.status.success()));
+    }
+
     #[track_caller]
     pub fn check(&self) -> Value {
-        let output = self.command("bin/gpuvet").args(["check", "--json"]).output().expect("gpuvet");
+        self.judge(&["check"])
+    }
+
+    #[track_caller]
+    pub fn scan(&self, name: &str) -> Value {
+        self.judge(&["scan", &self.path(name).display().to_string()])
+    }
+
+    /// A command's JSON, which its exit status must agree with.
+    #[track_caller]
+    fn judge(&self, arguments: &[&str]) -> Value {
+        let output = self.command("bin/gpuvet").args(arguments).arg("--json").output().expect("gpuvet");
         let report: Value = serde_json::from_slice(&output.stdout).expect("JSON");
         let status = ["ok", "warn", "drain", "unknown"].iter().position(|verdict| report["verdict"] == *verdict);
         assert_eq!(output.status.code(), status.map(|status| status as i32), "{report:#}");

@@ -46,7 +46,7 @@ impl<'a> Tags<'a> {
     }
 
     fn number<T: FromStr>(self, path: &str) -> Option<T> {
-        self.text(path)?.split(' ').next()?.parse().ok()
+        self.text(path)?.split([' ', 'x']).next()?.parse().ok()
     }
 
     fn milliwatts(self, tags: &str) -> Option<u32> {
@@ -114,6 +114,12 @@ fn gpu(tags: Tags, index: u32) -> Result<Gpu> {
         margins: margins(),
         corrected: tags.ecc("correctable", "single_bit"),
         uncorrectable: tags.ecc("uncorrectable", "double_bit"),
+        ecc_enabled: tags.yes("ecc_mode/current_ecc"),
+        pcie_link: tags
+            .number("pci/pci_gpu_link_info/pcie_gen/current_link_gen")
+            .zip(tags.number("pci/pci_gpu_link_info/link_widths/current_link_width")),
+        pcie_replays: tags.number("pci/replay_counter"),
+        memory_used_mib: tags.number("fb_memory_usage/used"),
         remapped_rows: rows(),
         retired_pages: pages(),
         sram_threshold_exceeded: tags.yes("ecc_errors/aggregate/sram_threshold_exceeded"),

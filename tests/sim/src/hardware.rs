@@ -54,6 +54,7 @@ impl Hardware {
     pub fn create(directory: &Path, machine: &Machine, library: &Path) -> Result<Self> {
         let hardware = Self { directory: directory.into() };
         fs::create_dir_all(directory.join("proc/sys/kernel/random"))?;
+        fs::create_dir_all(directory.join("sys"))?;
         fs::copy(library, hardware.library()).with_context(|| library.display().to_string())?;
         hardware.save(&Machine::default())?;
         hardware.new_boot()?;
@@ -66,7 +67,7 @@ impl Hardware {
         self.directory.join(Self::LIBRARY)
     }
 
-    /// The `[paths]` of a config file, for running gpuvet on this hardware outside the lab.
+    /// The `[tools]` and `[paths]` of a config file, for running gpuvet on this hardware outside the lab.
     pub fn paths(&self) -> String {
         let paths = [
             ("nvml", Self::LIBRARY),
@@ -76,9 +77,14 @@ impl Hardware {
             ("state", "state"),
             ("runtime", "run"),
         ];
-        paths
-            .iter()
-            .fold("[paths]\n".into(), |text, (key, name)| format!("{text}{key} = {:?}\n", self.directory.join(name)))
+        paths.iter().fold(
+            format!(
+                "[tools]\nipmitool = {:?}\nsmartctl = {:?}\n[paths]\n",
+                self.directory.join("ipmitool"),
+                self.directory.join("smartctl")
+            ),
+            |text, (key, name)| format!("{text}{key} = {:?}\n", self.directory.join(name)),
+        )
     }
 
     pub fn machine(&self) -> Result<Machine> {
@@ -111,6 +117,14 @@ impl Hardware {
         self.log(&format!(
             "NVRM: Xid (PCI:{domain:04x}:{bus:02x}:{device:02x}): {code}, pid=4242, name=python3, {text}"
         ))
+    }
+
+    /// Writes a file of the node's sysfs.
+    pub fn set_sysfs(&self, name: &str, value: &str) -> Result<()> {
+        let (path, draft) = (self.directory.join("sys").join(name), self.directory.join("sys.draft"));
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(&draft, format!("{value}\n"))?;
+        Ok(fs::rename(draft, path)?)
     }
 
     pub fn set_uptime(&self, seconds: u32) -> Result<()> {

@@ -12,7 +12,7 @@ use gpuvet_sim::{Fault, Hardware};
 struct Arguments {
     /// n1, n2, ...
     node: String,
-    #[arg(required_unless_present = "load")]
+    #[arg(required_unless_present_any = ["load", "new_boot"])]
     fault: Option<Fault>,
     /// The GPUs, by the number that nvidia-smi shows
     #[arg(long, default_value = "0", value_delimiter = ',')]
@@ -20,12 +20,18 @@ struct Arguments {
     /// Set their utilisation
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(..=100))]
     load: Option<u32>,
+    /// Part of `cluster reboot`
+    #[arg(long, hide = true)]
+    new_boot: bool,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let hardware = Hardware { directory: Path::new("/lab/nodes").join(&arguments.node).join("hardware") };
     ensure!(hardware.directory.exists(), "the lab has no node {}", arguments.node);
+    if arguments.new_boot {
+        return hardware.new_boot();
+    }
     for index in arguments.gpu {
         ensure!(index < hardware.machine()?.gpus.len(), "{} has no GPU {index}", arguments.node);
         if let Some(percent) = arguments.load {

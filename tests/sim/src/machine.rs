@@ -65,6 +65,13 @@ pub struct Gpu {
     /// CRC errors, replays and recoveries, all on the last link.
     pub link_errors: [u64; 3],
     pub fabric: Option<Fabric>,
+    pub ecc_enabled: Option<bool>,
+    /// Generation and lanes.
+    pub pcie_link: Option<(u32, u32)>,
+    pub pcie_replays: Option<u32>,
+    pub inforom_corrupt: Option<bool>,
+    pub processes: Vec<u32>,
+    pub memory_used_mib: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -131,6 +138,11 @@ impl Gpu {
             sram_threshold_exceeded: Some(false),
             recovery_action: Some(0),
             links: vec![true; 18],
+            ecc_enabled: Some(true),
+            pcie_link: Some((5, 16)),
+            pcie_replays: Some(0),
+            inforom_corrupt: Some(false),
+            memory_used_mib: Some(1),
             fabric: Some(Fabric { completed: true, status: 0 }),
             ..Self::default()
         }

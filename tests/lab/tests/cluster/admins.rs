@@ -51,3 +51,34 @@ fn a_resume_acknowledges_past_events_but_not_a_fault_that_is_still_there() {
     n1.update("state=resume");
     n1.wait_for_drain("gpuvet: GPU1 remap of a memory row failed; next: service");
 }
+
+#[test]
+fn a_drain_that_a_crashed_slurmctld_forgot_is_no_resume() {
+    let lab = Lab::start(&crate::without_health_check());
+    let n1 = lab.node("n1");
+    n1.health_check();
+    // Keeping its state from before the drain makes sure that it forgets.
+    lab.sh("cluster stop slurmctld; cp -a /var/spool/slurmctld /tmp/before; cluster start slurmctld");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    n1.sh("flock /run/gpuvet/pass.lock pkill -STOP -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher");
+    lab.sh("cluster stop slurmctld; second=$(date +%s); until (($(date +%s) > second)); do sleep 0.1; done
+            rm -r /var/spool/slurmctld; mv /tmp/before /var/spool/slurmctld; cluster start slurmctld");
+    assert_eq!(n1.drained(), None);
+    n1.health_check();
+    assert!(n1.drained().unwrap().starts_with("gpuvet: GPU0 Xid 119"));
+}
+
+#[test]
+fn a_silence_releases_the_node_until_it_ends() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::Fabric, 1);
+    n1.wait_for_drain("gpuvet: GPU1 fabric");
+    n1.sh("gpuvet silence add --gpu 1 --check fabric --for 1h --note 'switch upgrade'");
+    n1.wait_for_release();
+    lab.as_user("srun --gpus=4 true");
+    assert!(n1.sh("gpuvet why").contains("nothing, because of silence 1: switch upgrade"));
+    n1.sh("gpuvet silence add --for 2s --note brief; gpuvet silence remove 1");
+    n1.wait_for_drain("gpuvet: GPU1 fabric");
+}

@@ -7,15 +7,20 @@ use crate::without_health_check;
 
 #[test]
 fn the_health_check_drains_for_each_kind_of_fault() {
-    let lab =
-        Lab::start(&Spec { config: "thermal = { slowdown_for = '1s', power_brake_for = '1s' }", ..Spec::default() });
+    let lab = Lab::start(&Spec {
+        config: "thermal = { slowdown_for = '1s', power_brake_for = '1s' }\nflapping.recoveries = 99",
+        ..Spec::default()
+    });
     let n1 = lab.node("n1");
     for (fault, reason) in [
-        (Fault::LinkDown, "gpuvet: GPU2 NVLink down: 17 up, H100 SXM has 18; next: reset [GPU-"),
+        (Fault::LinkDown, "gpuvet: GPU2 NVLink down: 17 up, H100 SXM has 18 (in budget); next: reset [GPU-"),
         (Fault::Fabric, "gpuvet: GPU2 fabric registration failed with NVML error 999; next: reset [GPU-"),
         (Fault::Ecc, "gpuvet: GPU2 Xid 48 uncorrectable ECC error; next: reset [GPU-"),
-        (Fault::DriverMismatch, "gpuvet: drv mismatch of NVML library and kernel module versions; next: reboot"),
-        (Fault::Overheat, "gpuvet: GPU2 hot core at 91 C, slowdown limit 89 C; next: service [GPU-"),
+        (
+            Fault::DriverMismatch,
+            "gpuvet: drv mismatch of NVML library and kernel module versions (in budget); next: reboot",
+        ),
+        (Fault::Overheat, "gpuvet: GPU2 hot core at 91 C, slowdown limit 89 C (in budget); next: service [GPU-"),
         (Fault::Throttle, "gpuvet: GPU2 thermal slowdown for "),
         (Fault::PowerBrake, "gpuvet: GPU2 power brake on for "),
     ] {

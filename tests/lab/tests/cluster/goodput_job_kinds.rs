@@ -78,3 +78,13 @@ fn jobs_that_are_cancelled_fail_or_time_out() {
         assert!(lab.sacct(&job, "state")[0].starts_with(state));
     }
 }
+
+#[test]
+fn a_job_that_gives_up_a_node() {
+    let lab = Lab::start(&nodes(2));
+    ["n1", "n2"].into_iter().for_each(|name| lab.node(name).load([55; 4]));
+    let job =
+        lab.submit("--nodes=2 --gpus-per-node=1", "sleep 3; scontrol update job=$SLURM_JOB_ID numnodes=1; sleep 3");
+    lab.comment(&job).assert_has("goodput=55.0% nodes=2/2");
+    assert!(lab.sacct(&job, "state,systemcomment")[1].starts_with("COMPLETED|goodput="));
+}

@@ -3,10 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod admins;
+mod budget;
 mod checks;
+mod doctor;
 mod goodput;
 mod goodput_delivery;
 mod goodput_job_kinds;
+mod host;
 mod hung_driver;
 mod installation;
 mod observe_mode;
@@ -14,6 +17,7 @@ mod own_trouble;
 mod prolog;
 mod recovery;
 mod watcher;
+mod why;
 
 use gpuvet_lab::Spec;
 

@@ -80,3 +80,15 @@ fn a_broken_installation_refuses_no_job() {
     n1.health_check();
     assert_eq!(n1.drained(), None);
 }
+
+#[test]
+fn a_job_that_ended_under_a_bad_config_gets_its_comment_once_that_is_mended() {
+    let lab = Lab::start(&Spec::default());
+    let job = lab.start_job("--gpus=1");
+    lab.configure("typo = 1");
+    lab.sh(&format!("until (($(sacct -XPn -j {job} -o elapsedraw | grep . || echo 0) > 3)); do sleep 0.2; done"));
+    lab.finish(&job);
+    gpuvet_lab::wait_for("the job to end", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.configure("");
+    lab.comment(&job);
+}

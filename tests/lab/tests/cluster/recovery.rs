@@ -68,3 +68,36 @@ fn a_node_with_no_lasting_state_is_released_after_a_clean_reboot() {
     n1.reboot(|_| ());
     n1.wait_for_release();
 }
+
+#[test]
+fn a_pending_reboot_keeps_its_drain() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    lab.start_job("--gpus=1");
+    n1.inject(Fault::Fabric, 0);
+    n1.wait_for_drain("gpuvet: GPU0 fabric");
+    lab.sh("scontrol reboot ASAP n1");
+    n1.inject(Fault::Reset, 0);
+    n1.wait_for_log("over: GPU0 fabric");
+    n1.health_check();
+    assert!(lab.sh("scontrol show node n1").contains("DRAIN+REBOOT_REQUESTED"));
+}
+
+#[test]
+fn a_node_that_keeps_recovering_stays_out() {
+    let lab = Lab::start(&Spec { config: "flapping.recoveries = 2", ..Spec::default() });
+    let n1 = lab.node("n1");
+    let fail_and_recover = || {
+        n1.inject(Fault::Fabric, 0);
+        n1.wait_for_drain("gpuvet: GPU0 fabric");
+        n1.inject(Fault::Reset, 0);
+    };
+    fail_and_recover();
+    n1.wait_for_release();
+    fail_and_recover();
+    n1.wait_for_drain("gpuvet: flapping with 2 drains");
+    assert_stays_drained(&n1, "gpuvet: flapping");
+    n1.update("state=resume");
+    n1.health_check();
+    assert_eq!(n1.drained(), None);
+}

@@ -58,6 +58,15 @@ fn a_missing_driver_matters_only_where_there_are_gpus() {
 }
 
 #[test]
+fn a_typo_in_the_librarys_path_is_not_a_missing_driver() {
+    let node = two_gpus();
+    node.write("gres.conf", "Name=gpu File=/dev/nvidia[0-1]");
+    node.write("proc/driver/nvidia/version", "NVRM version: 570");
+    fs::remove_file(node.hardware.library()).unwrap();
+    assert_eq!(node.findings(), "driver unknown none");
+}
+
+#[test]
 fn gres_conf_sets_the_count() {
     let node = two_gpus();
     node.write("gres.conf", "Name=gpu File=/dev/nvidia[0-2]");

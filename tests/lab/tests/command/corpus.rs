@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use gpuvet_lab::Standalone;
-use gpuvet_model::kernel_log::{Event, Parser};
+
 use gpuvet_sim::{Fault, Machine, capture};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub fn corpus(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os("GPUVET_CORPUS").unwrap_or_default()).join(name);
@@ -46,38 +46,66 @@ fn real_boot_logs() {
     ] {
         let Some(log) = corpus(name) else { return };
         let node = Standalone::new(&Machine::h100("n1", 2));
-        node.write("kmsg", fs::read(log).unwrap());
+        node.write("kmsg", [fs::read(log).unwrap(), b"\n".into()].concat());
         assert_eq!(node.findings(), expected, "{name}");
+        assert_eq!(node.scan("kmsg")["verdict"], if expected.is_empty() { "ok" } else { "drain" }, "{name}");
+        node.hardware.xid(0, 48, "DBE").unwrap();
+        assert_eq!([&node.check()["verdict"], &node.scan("kmsg")["verdict"]], ["drain"; 2], "{name}");
     }
 }
 
-/// Covers the cases whose events are all the NVIDIA GPU driver's.
 #[test]
-fn reported_gpu_faults() {
+fn every_reported_log_gives_its_events_and_verdict() {
     let Some(cases) = corpus("kernel-log-cases.jsonl") else { return };
-    let of_the_driver = |event: &Value| ["xid", "off_bus", "init_failed"].iter().any(|kind| event["kind"] == *kind);
-    let cases: Vec<Value> =
-        fs::read_to_string(cases).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let cases: Vec<_> =
-        cases.iter().filter(|case| case["expect"]["events"].as_array().unwrap().iter().all(of_the_driver)).collect();
-    assert!(cases.len() >= 40);
-    for case in cases {
-        let (text, mut parser, mut events) = (case["text"].as_str().unwrap(), Parser::default(), Vec::new());
-        for event in text.lines().filter_map(|line| parser.line(line)) {
-            let event = match event {
-                Event::Xid { code, pci, .. } => json!({"kind": "xid", "code": code, "pci": pci}),
-                Event::OffBus { pci } => json!({"kind": "off_bus", "code": null, "pci": pci}),
-                Event::InitFailed { pci } => json!({"kind": "init_failed", "code": null, "pci": pci}),
-                Event::Named { .. } | Event::DriverLoaded => continue,
-            };
-            events.extend((!events.contains(&event)).then_some(event));
-        }
-        assert_eq!(Value::from(events), case["expect"]["events"], "{}", case["id"]);
+    let (cases, node) = (fs::read_to_string(cases).unwrap(), Standalone::new(&Machine::default()));
+    assert!(cases.lines().count() >= 70);
+    for case in cases.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        node.write("case.log", case["text"].as_str().unwrap());
+        let report = node.scan("case.log");
+        assert_eq!(report["events"], case["expect"]["events"], "{}", case["id"]);
+        assert!(
+            case["expect"]["drain"].as_bool().is_none_or(|drain| (report["verdict"] == "drain") == drain),
+            "{}",
+            case["id"]
+        );
+    }
+}
 
-        if let Some(drain) = case["expect"]["drain"].as_bool() {
-            let node = Standalone::new(&Machine::h100("n1", 1));
-            node.write("kmsg", format!("{text}\n"));
-            assert_eq!(node.check()["verdict"] == "drain", drain, "{}", case["id"]);
-        }
+#[test]
+fn no_real_infiniband_tree_drains_until_a_port_goes_down() {
+    for (name, port) in [("infiniband/gpud-h100.tar.gz", "mlx5_1"), ("infiniband/procfs.tar.gz", "mlx4_0")] {
+        let Some(archive) = corpus(name) else { return };
+        let node = Standalone::new(&Machine::h100("n1", 2));
+        node.configure("network.down_for = '100ms'");
+        node.write("sys/class/infiniband/.keep", "");
+        let mut tar = std::process::Command::new("tar");
+        assert!(
+            tar.arg("-xf").arg(archive).arg("-C").arg(node.path("sys/class/infiniband")).status().unwrap().success()
+        );
+        node.health_check();
+        assert_eq!(node.findings(), "", "{name}");
+        node.hardware.set_sysfs(&format!("class/infiniband/{port}/ports/1/state"), "1: DOWN").unwrap();
+        node.health_check();
+        gpuvet_lab::wait_for("the port's time to be up", || {
+            (node.findings() == "port_state degraded none").then_some(())
+        });
+    }
+}
+
+#[test]
+fn no_real_bmc_or_disk_drains() {
+    let Some(root) = corpus("") else { return };
+    for (tool, file, expected) in [
+        ("ipmitool", "ipmi/telegraf-sdr-0.txt", ""),
+        ("ipmitool", "ipmi/telegraf-sdr-2.txt", ""),
+        ("ipmitool", "ipmi/telegraf-sdr-elist-1.txt", ""),
+        ("ipmitool", "ipmi/telegraf-sdr-elist-3.txt", ""),
+        ("smartctl", "nvme/gcm-smartctl-cache_good-nvme0.json", ""),
+        ("smartctl", "nvme/gcm-smartctl-cache_slot2_bad_smartdata-nvme3.json", "nvme_health warn none"),
+    ] {
+        let node = Standalone::new(&Machine::h100("n1", 1));
+        node.write("sys/class/nvme/nvme0/state", "live");
+        node.script(tool, &format!("cat {}", root.join(file).display()));
+        assert_eq!(node.findings(), expected, "{file}");
     }
 }

@@ -5,4 +5,7 @@
 mod check;
 mod corpus;
 mod gpu_check;
+mod host;
 mod readings;
+mod scan;
+mod silence;

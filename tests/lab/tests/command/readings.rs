@@ -7,7 +7,11 @@ use serde_json::json;
 #[test]
 fn each_fault_is_found() {
     type Break = fn(&mut Gpu);
-    let cases: [(Break, &str); 13] = [
+    let cases: [(Break, &str); 17] = [
+        (|gpu| gpu.inforom_corrupt = Some(true), "inforom degraded service"),
+        (|gpu| gpu.ecc_enabled = Some(false), "ecc_mode warn none"),
+        (|gpu| gpu.power_limit_mw = Some(300_000), "power_limit degraded none"),
+        (|gpu| (gpu.pcie_link, gpu.busy_percent) = (Some((1, 16)), Some(100)), "pcie_link warn none"),
         (|gpu| gpu.lifetime_uncorrectable = 40, ""),
         (|gpu| gpu.lost = true, "gpu_lost failed reboot"),
         (|gpu| gpu.uncorrectable = Some(1), "ecc_uncorrectable failed reset"),
@@ -83,4 +87,17 @@ fn an_old_driver_lacks_functions_but_still_shows_faults() {
         .change(|machine| (machine.gpus[0].links[5], machine.gpus[1].clock_reasons) = (false, Some(0x80)))
         .unwrap();
     assert_eq!(node.findings(), "nvlink_down degraded reset, power_brake warn none");
+}
+
+#[test]
+fn a_mig_node_passes() {
+    let mut machine = Machine::h100("n1", 2);
+    for gpu in &mut machine.gpus {
+        (gpu.mig, gpu.busy_percent, gpu.remapped_rows, gpu.memory_used_mib) = (Some(true), None, None, None);
+        gpu.links.fill(false);
+    }
+    let node = Standalone::new(&machine);
+    node.write("slurm.conf", "NodeName=n1 Gres=gpu:1g.10gb:14");
+    node.write("gres.conf", "AutoDetect=nvml");
+    assert_eq!(node.findings(), "");
 }

@@ -15,6 +15,7 @@ const GCM_CHECKS: &str = "check-nvidia-smi bench prolog --sink do_nothing -c gpu
 pub fn run(gcm: &Path) -> Result<()> {
     println!("All GPUs are simulated, so NVML itself costs almost nothing.\n");
     prolog_against_gcm(gcm)?;
+    scan_against_grep()?;
     hooks_with_nvml_hung()?;
     let lab = Lab::start(&Spec {
         machine: |name| Machine::h100(name, 8),
@@ -76,6 +77,45 @@ fn prolog_against_gcm(gcm: &Path) -> Result<()> {
     println!(
         "Healthy prolog, 8 GPUs: {ours:.1?}; GCM {theirs:.0?}; {ratio:.0} times faster (target 50: {})",
         verdict(ratio >= 50.0)
+    );
+    Ok(())
+}
+
+/// A syslog of ordinary kernel lines. One in ten is from a driver that gpuvet reads, and one in a thousand is an Xid.
+fn scan_against_grep() -> Result<()> {
+    const PATTERN: &str = "NVRM: |SXid|AER: |EDAC MC|Hardware Error|mlx5_|nvme nvme";
+    let line = |number: u32| {
+        let message = match number % 10 {
+            0 if number.is_multiple_of(1000) => {
+                format!("NVRM: Xid (PCI:0000:18:00): 31, pid={number}, name=python3, MMU Fault")
+            }
+            0 => format!("mlx5_core 0000:1a:00.0: Port module event: module {number}, Cable plugged"),
+            1..=3 => format!(
+                "audit: type=1400 audit(1737128175.{number}:7): apparmor=\"STATUS\" operation=\"profile_load\" pid={number}"
+            ),
+            4..=6 => format!(
+                "pci 0000:{:02x}:00.0: BAR 0: assigned [mem 0x{number:08x}-0x9c0fffff 64bit pref]",
+                number % 256
+            ),
+            _ => format!("IPv6: ADDRCONF(NETDEV_CHANGE): veth{number:x}: link becomes ready"),
+        };
+        format!("Jan 17 15:36:26 gpu001 kernel: [{}.{:06}] {message}\n", number / 100, number % 1_000_000)
+    };
+    let (node, log) = (eight_gpus(), (0..2_000_000).map(line).collect::<String>());
+    node.write("big.log", &log);
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        let started = Instant::now();
+        ensure!(node.scan("big.log")["events"][0]["code"] == 31, "the scan missed the Xid");
+        ours.push(started.elapsed());
+        theirs
+            .push(time(Command::new("grep").args(["-E", "-c", PATTERN]).arg(node.path("big.log")).env("LC_ALL", "C"))?);
+    }
+    let [ours, theirs] = [ours, theirs].map(|mut times| log.len() as f64 / 1e6 / median(&mut times).as_secs_f64());
+    println!(
+        "Scanning a log: {ours:.0} MB/s; grep -E {theirs:.0} MB/s; {:.1} times as fast (target 500 MB/s: {})",
+        ours / theirs,
+        verdict(ours >= 500.0)
     );
     Ok(())
 }

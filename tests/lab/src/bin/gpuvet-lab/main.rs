@@ -29,7 +29,8 @@ You are root on the head node. gpuvet checks each node every 5 s. Leave the shel
   inject n1 --gpu 0,1,2,3 --load 90           make its GPUs busy
   inject n1 off-bus --gpu 3                   break one (`inject --help` lists faults and repairs)
   sinfo -R; sacct -X -o jobid,state,systemcomment%150
-  cluster on n1 gpuvet check                  run a command on a node
+  cluster on n1 gpuvet why                    run a command on a node (also try check, doctor)
+  cluster reboot n1
   tail /lab/log/n1.syslog                     read gpuvet's log
   scontrol update node=n1 state=resume
 ";

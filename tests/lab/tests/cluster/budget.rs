@@ -1,0 +1,69 @@
+//! No one cause empties the cluster.
+
+use gpuvet_lab::{Lab, Spec, wait_for};
+use gpuvet_sim::Fault;
+
+const NODES: [&str; 6] = ["n1", "n2", "n3", "n4", "n5", "n6"];
+
+/// Waits until every node in `faulty` is either drained or shows that its drain is withheld. Returns the two lists.
+fn settled(lab: &Lab, faulty: usize) -> (Vec<&'static str>, Vec<&'static str>) {
+    wait_for("the nodes to agree", || {
+        let rows = lab.sh("sinfo --noheader --Node --Format=nodehost:4,statecompact:8,comment:80");
+        let with = |text: &str| -> Vec<_> {
+            NODES
+                .into_iter()
+                .filter(|name| rows.lines().any(|row| row.starts_with(name) && row.contains(text)))
+                .collect()
+        };
+        let (drained, withheld) = (with("  drain "), with("gpuvet: drain withheld by the budget: drv mismatch"));
+        (drained.len() == 2 && withheld.len() == faulty - 2 && drained.iter().all(|name| !withheld.contains(name)))
+            .then_some((drained, withheld))
+    })
+}
+
+#[test]
+fn a_mismatch_on_every_node_in_the_same_second_drains_two() {
+    let lab = Lab::start(&Spec { nodes: 6, health_check_seconds: 2, ..Spec::default() });
+    NODES.into_iter().for_each(|name| lab.node(name).inject(Fault::DriverMismatch, 0));
+    lab.sh("for node in n{1..6}; do cluster on $node env SLURMD_NODENAME=$node /opt/gpuvet/sbin/gpuvet-healthcheck & done; wait");
+    let (drained, withheld) = settled(&lab, 6);
+
+    let spared = lab.node(withheld[0]);
+    lab.as_user(&format!("srun --nodelist={} --gpus=1 true", withheld[0]));
+    assert!(spared.sh("gpuvet why").contains("withheld: the drain budget of 2 of 6 GPU nodes is spent"));
+    assert!(lab.sh(&format!("gpuvet why {}", withheld[0])).contains("Drain budget: 2 of 2 spent."));
+
+    // A recovery is never held up, and makes room for another node.
+    lab.node(drained[0]).inject(Fault::Reset, 0);
+    lab.node(drained[0]).wait_for_release();
+    let (_, withheld) = settled(&lab, 5);
+
+    let broken = lab.node(withheld[0]);
+    broken.inject(Fault::GspTimeout, 0);
+    broken.wait_for_drain("gpuvet: GPU");
+    assert_eq!(lab.sh("sinfo --noheader --Node --states=drain | wc -l"), "3", "a failure is not under the budget");
+
+    NODES.into_iter().for_each(|name| lab.node(name).inject(Fault::Reset, 0));
+    wait_for("the comments to go", || (!lab.sh("scontrol show nodes").contains("withheld")).then_some(()));
+}
+
+#[test]
+fn a_node_that_drained_past_the_limit_gives_way() {
+    let lab = Lab::start(&Spec { nodes: 2, config: "budget.at_most = 1", ..crate::without_health_check() });
+    let n2 = lab.node("n2");
+    n2.health_check();
+    n2.update("comment='rack 4'");
+    n2.inject(Fault::LinkDown, 0);
+    // As if n1 had drained in the same second, unseen: the watcher is held still until that is on record.
+    let watcher = |signal| {
+        n2.sh(&format!("flock /run/gpuvet/pass.lock pkill -{signal} -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher"))
+    };
+    watcher("STOP");
+    n2.health_check();
+    let reason = n2.drained().unwrap();
+    lab.sh(&format!("scontrol update node=n[1-2] state=drain reason='{reason}'"));
+    watcher("CONT");
+    n2.wait_for_release();
+    assert!(lab.node("n1").drained().is_some());
+    assert!(lab.sh("scontrol show node n2").contains("Comment=rack 4"));
+}

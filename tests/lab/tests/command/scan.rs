@@ -1,0 +1,75 @@
+//! `gpuvet scan`.
+
+use std::process::Command;
+
+use gpuvet_lab::Standalone;
+use gpuvet_sim::Machine;
+use serde_json::json;
+
+const LOG: &str = "[1.0] hello\n[2.0] NVRM: Xid (PCI:0000:4e:00): 79, GPU has fallen off the bus.\n[3.0] nvme nvme0: I/O 1 QID 5 timeout, aborting\n";
+
+/// The machine after `filter` has turned the log into the file `out`.
+fn converted(filter: &str) -> Standalone {
+    let node = Standalone::new(&Machine::default());
+    node.write("log", LOG);
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("({filter}) <log >out")])
+            .current_dir(node.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    node
+}
+
+#[test]
+fn every_spelling_gives_the_same_events() {
+    let events = json!([{"kind": "xid", "code": 79, "pci": "0000:4e:00"}, {"kind": "nvme", "code": null, "pci": null}]);
+    for filter in [
+        "cat",
+        "gzip",
+        "head -n 1 log | gzip; tail -n 2 log | gzip",
+        r"sed 's/$/\r/'",
+        r"tr '\n' '\r'",
+        "head -c -1",
+        r"printf '\357\273\277'; tail -n 2 | cut -c 7-",
+        r"sed 's/hello/\xff\xc0\x00/; s/bus\./bus \xfe/'",
+        r"sed 's/^/Jan  5 10:00:00 gpu1 kernel: /'",
+        r"sed 's/^\[\(.\)\.0\] /4,\1,100,-;/'",
+        r"sed 's/^\(\[...\] \)/\x1b[32m\1\x1b[0m/; s/NVRM: /\x1b[33mNVRM: \x1b[0m\x1b[1m/'",
+        "head -c 262110 /dev/zero | tr '\\0' x; echo; cat",
+        "head -c 1000000 /dev/zero; echo; cat",
+    ] {
+        let report = converted(filter).scan("out");
+        assert_eq!((&report["verdict"], &report["events"]), (&json!("drain"), &events), "{filter}");
+    }
+}
+
+#[test]
+fn it_reads_standard_input() {
+    let node = converted("gzip");
+    let output = node
+        .command("bin/gpuvet")
+        .args(["scan", "-"])
+        .stdin(std::fs::File::open(node.path("out")).unwrap())
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("GPU Xid 79 fell off the bus [0000:4e:00]"));
+}
+
+#[test]
+fn what_cannot_be_read_is_never_a_pass() {
+    for (filter, hint) in [
+        ("true", "it is empty"),
+        ("iconv -t UTF-16", "iconv -f UTF-16"),
+        ("printf BZh9", "bzcat"),
+        ("gzip | head -c 20", "cannot scan"),
+    ] {
+        let report = converted(filter).scan("out");
+        assert!(report["verdict"] == "unknown" && report["error"].as_str().unwrap().contains(hint), "{report}");
+    }
+    assert_eq!(converted("gzip | head -c -4").scan("out")["verdict"], "drain", "the faults before the cut still count");
+    assert_eq!(converted("cat").scan("absent")["verdict"], "unknown");
+}
