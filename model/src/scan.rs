@@ -47,7 +47,7 @@ impl<'a> Scan<'a> {
         {
             let start = memchr::memrchr2(b'\n', b'\r', &text[..found]).map_or(0, |newline| newline + 1);
             let end = memchr::memchr2(b'\n', b'\r', &text[found..]).map_or(text.len(), |length| found + length);
-            if let Some(event) = self.parser.line(&without_colours(String::from_utf8_lossy(&text[start..end]))) {
+            if let Some(event) = self.parser.line(&without_colours(decode(&text[start..end]))) {
                 self.take(event);
             }
             text = text.get(end + 1..).unwrap_or_default();
@@ -104,6 +104,11 @@ impl<'a> Scan<'a> {
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         (self.events, findings)
     }
+}
+
+/// Checking for valid text is much faster than repairing it.
+fn decode(line: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from)
 }
 
 /// `dmesg --color=always` and captured terminals have `ESC [ … m` even inside a message.

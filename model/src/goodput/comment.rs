@@ -73,7 +73,7 @@ impl fmt::Display for Share {
 
 /// One decimal, or more where it takes them to show three digits.
 fn amount(value: f64) -> String {
-    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(1.0, 6.0) as usize } else { 1 };
+    let decimals = 1 + [10.0, 1.0, 0.1, 0.01, 0.001].into_iter().filter(|&step| value > 0.0 && value < step).count();
     format!("{value:.decimals$}")
 }
 

@@ -2,6 +2,10 @@
 //!
 //! Users choose process names and paths, which the kernel prints. So a message counts only by how it begins.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{Event, Record, host, nvidia};
 
 /// Every line that can be an event has one of these. Each is given with how many words of the message precede it.
@@ -43,8 +47,10 @@ impl Parser {
 
 /// Prefixes vary without end, so the message is found by its marker, and what precedes it must be able to be a prefix.
 fn after_prefix(line: &str) -> Option<&str> {
-    let starts = MARKERS.iter().filter_map(|&(marker, words_before)| {
-        let mut before = &line[..line.find(marker)?];
+    static FINDERS: LazyLock<[Finder; MARKERS.len()]> =
+        LazyLock::new(|| MARKERS.map(|(marker, _)| Finder::new(marker)));
+    let starts = MARKERS.iter().zip(&*FINDERS).filter_map(|(&(_, words_before), finder)| {
+        let mut before = &line[..finder.find(line.as_bytes())?];
         if words_before > 0 {
             // `pcieport 0000:00:03.0`
             before =
@@ -58,16 +64,19 @@ fn after_prefix(line: &str) -> Option<&str> {
     let (prefix, message) = line.split_at(starts.min()?);
     let ends_as_a_prefix =
         prefix.trim_end().chars().last().is_none_or(|c| c.is_ascii_digit() || "]:>Z\u{feff}".contains(c));
-    let quotes_something = prefix.contains(['=', '(', '"', '\''])
-        || names_a_process(prefix.replace("kernel[", "kernel ").as_bytes(), usize::MAX);
+    let quotes_something = prefix.bytes().any(|byte| matches!(byte, b'=' | b'(' | b'"' | b'\''))
+        || names_a_process(prefix.as_bytes(), prefix.len());
     (ends_as_a_prefix && !quotes_something).then_some(message)
 }
 
 /// `name[123]` within the first bytes: a program's line in syslog, or the kernel's report of a program's crash.
 fn names_a_process(text: &[u8], within: usize) -> bool {
-    (1..text.len()).take(within).any(|at| {
+    memchr::memchr_iter(b'[', &text[..text.len().min(within + 1)]).any(|at| {
         let digits = text[at + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        text[at] == b'[' && digits > 0 && text.get(at + 1 + digits) == Some(&b']')
+        at > 0
+            && digits > 0
+            && text.get(at + 1 + digits) == Some(&b']')
+            && !(within > LONGEST_PROCESS_NAME && text[..at].ends_with(b" kernel"))
     })
 }
 
