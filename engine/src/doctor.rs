@@ -54,6 +54,12 @@ pub fn examine(context: &Context) -> Result<Vec<Diagnosis>> {
         kernel_log: said(KernelLog::open(&paths.kernel_log, Cursor::default()))
             .map_err(|why| format!("cannot read {}: {why}", paths.kernel_log.display())),
         state: state(&paths.state),
+        site_checks: context.config.site_check.iter().filter_map(|check| check.command.first()).try_for_each(
+            |program| {
+                rustix::fs::access(program, rustix::fs::Access::EXEC_OK)
+                    .map_err(|error| format!("cannot run {program}: {error}"))
+            },
+        ),
         promise: promise.as_ref().map(Option::as_ref).map_err(ToString::to_string),
         gpus: &look.memory.inventory(),
     };

@@ -81,7 +81,7 @@ fn run(arguments: Arguments) -> Result<Output> {
                 Ok(())
             })?;
             Output::new(
-                "The next check takes the hardware as it is for what it should be.".into(),
+                "The next check takes the hardware as it is for what it should be.\nA node that is drained for service still needs your resume.".into(),
                 &serde_json::json!({}),
                 0,
             )

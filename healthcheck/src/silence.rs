@@ -30,7 +30,7 @@ pub enum Command {
         /// Its number in nvidia-smi, or the start of its UUID
         #[arg(long)]
         gpu: Option<String>,
-        /// A port, disk, sensor or site check, such as mlx5_0
+        /// A port, disk, sensor or site check, as its finding begins: mlx5_0, NIC, nvme1
         #[arg(long)]
         part: Option<String>,
     },
@@ -67,7 +67,14 @@ pub fn run(context: &Context, command: Command) -> Result<Output> {
                 ensure!(!note.trim().is_empty(), "--note must say why");
                 ensure!(gpu.is_none() || part.is_none(), "no finding has both a --gpu and a --part");
                 let gpu = gpu.map(|name| find_gpu(memory, &name)).transpose()?;
-                memory.add_silence(Silence { id: 0, check, gpu, part, until: now.plus(span), note: one_line(&note) });
+                let silence = Silence { id: 0, check, gpu, part, until: now.plus(span), note: one_line(&note) };
+                if !memory.findings().iter().any(|finding| silence.covers(finding)) {
+                    eprintln!(
+                        "gpuvet: this silence is for {} only, where it matches no finding so far",
+                        context.site.node
+                    );
+                }
+                memory.add_silence(silence);
             }
             Command::Remove { id } => {
                 _ = memory

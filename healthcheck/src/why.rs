@@ -112,7 +112,9 @@ fn action(mode: Mode, memory: &Memory, node: Option<&NodeState>, fault: &Fault) 
         _ if !finding.severity.drains() => "logged".into(),
         _ if mode == Mode::Observe => {
             let reason = reason::format(policy::headline(memory).unwrap_or(finding));
-            format!("nothing, in observe mode; it would drain with `{reason}`, and then {refusals}")
+            let budgeted = policy::headline(memory).is_some_and(Finding::is_under_budget);
+            let condition = if budgeted { " if the budget had room" } else { "" };
+            format!("nothing, in observe mode; it would drain with `{reason}`{condition}, and then {refusals}")
         }
         (_, Some(why)) if finding.is_under_budget() => format!("withheld: {why}; no job is refused"),
         _ if foreign => "nothing yet: the node is out of service under a reason that is not gpuvet's".into(),

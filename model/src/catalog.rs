@@ -41,6 +41,12 @@ pub fn rule(finding: &Finding, config: &Config) -> String {
 }
 
 pub fn next_step(finding: &Finding) -> String {
+    let learnt = matches!(finding.check, Check::PcieLink | Check::PortState | Check::EccMode | Check::Fan | Check::Bmc);
+    remedy_in_words(finding)
+        + if learnt && finding.severity.drains() { ". If the change was meant, run `gpuvet relearn`" } else { "" }
+}
+
+fn remedy_in_words(finding: &Finding) -> String {
     match (finding.remedy, finding.gpu.as_ref().and_then(|gpu| gpu.index)) {
         _ if finding.check == Check::Flapping => "Find out why it keeps failing, then resume the node".into(),
         (Remedy::Reset, Some(index)) => {

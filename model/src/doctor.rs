@@ -22,6 +22,7 @@ pub struct Installation<'a> {
     pub slurmdbd: Result<(), String>,
     pub kernel_log: Result<(), String>,
     pub state: Result<(), String>,
+    pub site_checks: Result<(), String>,
     pub promise: Result<Option<&'a Promise>, String>,
     pub gpus: &'a [&'a GpuIdentity],
 }
@@ -87,6 +88,7 @@ impl Installation<'_> {
                 ),
             ),
             ("state", unless(&self.state, &format!("run as root, and make {} writable", paths.state.display()))),
+            ("site checks", unless(&self.site_checks, "gpuvet.toml: correct its command, or make that executable")),
             ("mode", observing.flatten()),
         ];
         checks.into_iter().map(|(check, problem)| Diagnosis { check, problem }).collect()
@@ -263,6 +265,7 @@ mod tests {
             slurmdbd: Ok(()),
             kernel_log: Ok(()),
             state: Ok(()),
+            site_checks: Ok(()),
             promise: Ok(promised.as_ref()),
             gpus: &[&gpu],
         };

@@ -208,7 +208,15 @@ impl Finding {
 
     /// Whether draining for this counts against the fleet's budget: it may strike many nodes, or may be a false alarm.
     pub fn is_under_budget(&self) -> bool {
-        self.check == Check::Driver || self.severity == Severity::Degraded && self.check != Check::Flapping
+        // A bad upgrade also shows as GPUs that all fail to start, or that never join the fabric.
+        let software = match self.check {
+            Check::Driver => true,
+            Check::Xid => self.cause == crate::ledger::INIT_FAILED,
+            Check::GpuCount => self.cause.starts_with("0 of "),
+            Check::Fabric => self.remedy == Remedy::Reboot,
+            _ => false,
+        };
+        software || self.severity == Severity::Degraded && self.check != Check::Flapping
     }
 
     /// A needed reboot (as for a lost GPU) and a fabric fault break every GPU job. So may a fault on an unknown GPU.

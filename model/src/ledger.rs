@@ -422,7 +422,7 @@ mod tests {
         assert_eq!(node.pass(), "", "an old line, at the first run");
         let absent = node.gpus.remove(3);
         node.log([failure]);
-        assert!(node.pass().starts_with("xid failed reboot"));
+        assert!(node.pass().contains("xid failed reboot"));
         node.gpus.push(absent);
         assert_eq!(node.pass(), "");
     }

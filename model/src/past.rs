@@ -109,6 +109,18 @@ impl Past {
         self.bests.keys().filter_map(|name| name.strip_prefix(start)).map(Into::into).collect()
     }
 
+    /// Takes over the bests whose names end so: what a slot could do, it can do for its next GPU.
+    pub(crate) fn inherit(&mut self, earlier: &Self, end: &str) {
+        self.bests.extend(
+            earlier.bests.iter().filter(|(name, _)| name.ends_with(end)).map(|(name, best)| (name.clone(), *best)),
+        );
+    }
+
+    /// Makes the counter's next value a new starting point.
+    pub fn restart(&mut self, name: &str) {
+        self.counters.remove(name);
+    }
+
     pub(crate) fn is_newest(&mut self, taken: Monotonic) -> bool {
         self.newest = self.newest.max(taken);
         self.newest == taken

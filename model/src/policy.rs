@@ -428,6 +428,23 @@ mod tests {
     }
 
     #[test]
+    fn whatever_a_bad_upgrade_looks_like_it_is_under_the_budget() {
+        let upgrades: [fn(&mut Node); 2] = [
+            |node| {
+                node.gpus.clear();
+                node.log_lines("NVRM: GPU 0000:4b:00.0: RmInitAdapter failed! (0x61:0x0:1200)");
+            },
+            |node| node.gpus.iter_mut().for_each(|gpu| gpu.nvlink.fabric = Value(Fabric::Waiting)),
+        ];
+        for upgrade in upgrades {
+            let mut node = Node::new();
+            upgrade(&mut node);
+            node.pass();
+            assert!(matches!(act_among(node.after(120), &mut NodeState::default(), &["a", "b"]), Action::Withhold(_)));
+        }
+    }
+
+    #[test]
     fn a_node_that_lost_the_race_gives_way_and_that_is_no_resume() {
         let (mut node, mut slurm) = (Node::new(), NodeState::default());
         node.gpus[0].thermal.gpu = Value(Celsius(92));

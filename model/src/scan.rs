@@ -25,7 +25,7 @@ pub struct Sighting {
 
 pub struct Scan<'a> {
     config: &'a Config,
-    /// `None` on a processor without the vector instructions for it.
+    /// Without their leading colons, after which dmesg puts a colour code. `None` on a processor without the vector instructions for it.
     markers: Option<Searcher>,
     parser: Parser,
     batch: Batch,
@@ -37,7 +37,15 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub fn new(config: &'a Config) -> Self {
         let (parser, batch, memory, seen, events) = Default::default();
-        Self { config, markers: Searcher::new(MARKERS.map(|(marker, _)| marker)), parser, batch, memory, seen, events }
+        Self {
+            config,
+            markers: Searcher::new(MARKERS.map(|(marker, _)| marker.trim_start_matches(": "))),
+            parser,
+            batch,
+            memory,
+            seen,
+            events,
+        }
     }
 
     /// Takes whole lines.

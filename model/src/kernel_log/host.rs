@@ -21,7 +21,16 @@ type Meaning = (Option<Severity>, Remedy, &'static str, &'static str);
 impl Parser {
     pub fn message(&mut self, message: &str) -> Option<Event> {
         let event = |check, pci, unit, (severity, remedy, cause, detail): Meaning| {
-            Some(Event::Host(HostEvent { check, pci, unit, severity, remedy, cause, detail }))
+            Some(Event::Host(HostEvent {
+                check,
+                pci,
+                source: reported_source(message),
+                unit,
+                severity,
+                remedy,
+                cause,
+                detail,
+            }))
         };
         if let Some(rest) = message.strip_prefix("nvidia-nvswitch") {
             let (pci, code, meaning) = sxid(rest)?;
@@ -32,6 +41,15 @@ impl Parser {
         } else if let Some(rest) = message.strip_prefix("nvme nvme") {
             let (controller, text) = rest.split_once(": ")?;
             event(Check::Nvme, None, Some(controller.parse().ok()?), phrase("nvme", text)?)
+        } else if let Some(rest) =
+            message.trim_start_matches("blk_update_request: ").strip_prefix("critical medium error, dev nvme")
+        {
+            event(
+                Check::Nvme,
+                None,
+                Some(rest.split(['n', 'c']).next()?.parse().ok()?),
+                warning("error", "in reading its medium"),
+            )
         } else if message.starts_with("mlx5_") {
             let (pci, text) = message.strip_prefix("mlx5_core ").map_or((None, message), |rest| (address(rest), rest));
             (pci.is_some() || message.starts_with("mlx5_port_module_event:")).then_some(())?;
@@ -61,7 +79,9 @@ fn is_machine_check(message: &str) -> bool {
         .strip_prefix('{')
         .and_then(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix('}'));
     let text = unnumbered.or(message.strip_prefix("mce: ")).unwrap_or(message);
-    text.starts_with("[Hardware Error]: ") || message.starts_with("mce: Uncorrected hardware memory error")
+    text.starts_with("[Hardware Error]: ")
+        || message.starts_with("MCE: Killing ")
+        || message.starts_with("mce: Uncorrected hardware memory error")
 }
 
 fn phrase(kind: &str, text: &str) -> Option<Meaning> {
@@ -93,7 +113,7 @@ fn sxid(text: &str) -> Option<(Option<PciAddress>, u32, Meaning)> {
 fn edac(text: &str) -> Option<(u32, Meaning)> {
     let (controller, rest) = text.split_once(": ")?;
     let (count, rest) = rest.split_once(' ')?;
-    (count.parse::<u64>().is_ok() && rest.contains(" on ")).then_some(())?;
+    (count.parse::<u64>().is_ok_and(|count| count > 0) && rest.contains(" on ")).then_some(())?;
     let meaning = match rest.split(' ').next()? {
         "CE" => warning("error", "was corrected"),
         "UE" => (Some(Severity::Degraded), Remedy::Service, "error", "could not be corrected"),
@@ -107,6 +127,11 @@ fn aer(message: &str) -> Option<(PciAddress, Meaning)> {
     let (driver, rest) = message.split_once(' ')?;
     let (device, rest) =
         rest.split_once(": ").filter(|_| driver.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)))?;
+    let pci = device.parse().ok().filter(|_| !device.contains(' '))?;
+    // The GPU driver takes no part in recovery, so that "fails" after any uncorrected error.
+    if rest.starts_with("DPC: containment event") || rest.eq_ignore_ascii_case("AER: device recovery failed") {
+        return Some((pci, warning("AER", "error was contained, or its recovery failed")));
+    }
     let text = rest.strip_prefix("AER: ").unwrap_or(rest);
     let severity = match text.strip_prefix("PCIe Bus Error: severity=") {
         Some(severity) => severity,
@@ -122,7 +147,13 @@ fn aer(message: &str) -> Option<(PciAddress, Meaning)> {
         }
         _ => return None,
     };
-    Some((device.parse().ok().filter(|_| !device.contains(' '))?, meaning))
+    Some((pci, meaning))
+}
+
+/// A root port names the device that an error came from, or all zeros if it does not know.
+fn reported_source(message: &str) -> Option<PciAddress> {
+    let source: PciAddress = message.split_once(" received")?.1.rsplit(' ').next()?.parse().ok()?;
+    ((source.bus, source.device) != (0, 0)).then_some(source)
 }
 
 #[cfg(test)]
@@ -149,6 +180,16 @@ mod tests {
             ("pcieport 0000:00:03.0: AER: enabled with IRQ 26", ""),
             ("EDAC MC1: 262 CE memory read error on DIMM#0 (channel:1)", "edac warn none"),
             ("EDAC MC1: 1 UE memory read error on DIMM#0 (channel:1)", "edac degraded service"),
+            ("EDAC MC1: 0 UE memory read error on DIMM#0 (channel:1)", ""),
+            ("pcieport 0000:00:03.0: DPC: containment event, status:0x1f01 source:0x0000", "aer warn none"),
+            ("MCE: Killing python:1234 due to hardware memory corruption fault at 7f00", "mce degraded service"),
+            ("MCE: Killing x invoked oom-killer", ""),
+            ("[Hardware Error]: System Fatal error.", "mce degraded service"),
+            (
+                "mlx5_core 0000:41:00.0: mlx5_health_try_recover:335:(pid 9): health recovery failed",
+                "nic degraded reboot",
+            ),
+            ("critical medium error, dev nvme0n1, sector 8 op 0x0:(READ)", "nvme warn none"),
             ("EDAC MC0: Giving out device to module i10nm_edac", ""),
             ("mce: [Hardware Error]: Machine check events logged", "mce warn none"),
             ("mce: CPU supports 7 MCE banks", ""),
@@ -176,6 +217,15 @@ mod tests {
             node.log_lines(lines);
             assert_eq!(node.pass(), expected, "{lines}");
         }
+    }
+
+    #[test]
+    fn a_disks_error_is_not_blamed_on_the_gpu_beside_it() {
+        let mut node = Node::new();
+        node.host.endpoints =
+            vec![Endpoint { pci: h100(1).id.pci, is_gpu: true, above: vec!["0000:10:01".parse().unwrap()] }];
+        node.log_lines("pcieport 0000:10:01.0: AER: Uncorrected (Fatal) error received: 0000:19:00.0");
+        assert_eq!(node.pass(), "aer warn none");
     }
 
     #[test]

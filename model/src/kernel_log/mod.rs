@@ -39,6 +39,8 @@ pub enum Event {
 pub struct HostEvent {
     pub check: Check,
     pub pci: Option<PciAddress>,
+    /// The device that a port says a PCIe error came from.
+    pub source: Option<PciAddress>,
     /// The SXid's code, or the number of the disk or memory controller.
     pub unit: Option<u32>,
     /// `None` for what healthy machines log too.

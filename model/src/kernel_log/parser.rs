@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 use super::{Event, Record, host, nvidia};
 
 /// Every line that can be an event has one of these. Each is given with how many words of the message precede it.
-pub const MARKERS: [(&str, usize); 9] = [
+pub const MARKERS: [(&str, usize); 12] = [
     ("NVRM: ", 0),
     ("nvidia-nvswitch", 0),
     ("EDAC MC", 0),
@@ -17,6 +17,9 @@ pub const MARKERS: [(&str, usize); 9] = [
     ("[Hardware Error]", 0),
     ("mlx5_", 0),
     ("nvme nvme", 0),
+    ("MCE: Killing ", 0),
+    ("critical medium error, dev nvme", 0),
+    (": DPC: ", 1),
     (": AER: ", 1),
     (": PCIe Bus Error: ", 1),
 ];
@@ -63,10 +66,10 @@ fn after_prefix(line: &str) -> Option<&str> {
     });
     let (prefix, message) = line.split_at(starts.min()?);
     let ends_as_a_prefix =
-        prefix.trim_end().chars().last().is_none_or(|c| c.is_ascii_digit() || "]:>Z\u{feff}".contains(c));
+        prefix.trim_end().chars().last().is_none_or(|c| c.is_ascii_digit() || "]:>Z-\u{feff}".contains(c));
     let quotes_something = prefix.bytes().any(|byte| matches!(byte, b'=' | b'(' | b'"' | b'\''))
         || names_a_process(prefix.as_bytes(), prefix.len());
-    (ends_as_a_prefix && !quotes_something).then_some(message)
+    (ends_as_a_prefix && !quotes_something || prefix.trim_start() == "MESSAGE=").then_some(message)
 }
 
 /// `name[123]` within the first bytes: a program's line in syslog, or the kernel's report of a program's crash.
@@ -109,6 +112,8 @@ mod tests {
                 "[ 130.456250] [ T1946] ",
                 "<4>[  +0.000004]",
                 "[Fri Apr  5 21:29:39 2024] ",
+                "<4>1 2024-01-05T10:00:00+00:00 gpu01 kernel - - - ",
+                "    MESSAGE=",
                 "kern  :warn  : 2025-01-21T02:21:33,498559+00:00 ",
                 "févr. 14 05:03:41 gpu-17 kernel: ",
                 "  /var/log/messages:Feb 14 05:03:41 n1 kernel[0]: [1.5] ",

@@ -96,7 +96,7 @@ impl Memory {
         let Some(severity) = event.severity else { return };
         let mut symptom = symptom(severity, event.remedy, event.cause, event.detail);
         let (unit, mut gpu) = (event.unit.unwrap_or_default(), None);
-        symptom.detail.extend(event.pci.map(|pci| format!(", at {pci}")));
+        symptom.detail.extend(event.source.or(event.pci).map(|pci| format!(", at {pci}")));
         let part = match event.check {
             Check::Sxid => {
                 symptom.cause = unit.to_string();
@@ -107,7 +107,7 @@ impl Memory {
             Check::Nic => "NIC".into(),
             Check::Aer => {
                 let below;
-                (gpu, below) = self.place_pcie_error(event.pci, &mut symptom, seen);
+                (gpu, below) = self.place_pcie_error(event.source.or(event.pci), &mut symptom, seen);
                 below.into()
             }
             _ => "CPU/RAM".into(),
@@ -211,6 +211,11 @@ mod tests {
         let gone = node.gpus.remove(3).id;
         node.log([Event::InitFailed { pci: Some(gone.pci) }]);
         node.pass();
-        assert!(node.reason().ends_with("[GPU-b850f463 0000:4e:00]"), "{}", node.reason());
+        assert!(
+            node.memory
+                .findings()
+                .iter()
+                .any(|finding| finding.gpu.as_ref().is_some_and(|gpu| gpu.uuid == Some(gone.uuid.clone())))
+        );
     }
 }

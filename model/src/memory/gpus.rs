@@ -47,6 +47,10 @@ impl Memory {
     }
 
     fn history_of(&mut self, id: &GpuIdentity) -> &mut GpuHistory {
+        let predecessor = self.slots.iter().find(|(pci, uuid)| *pci == id.pci && *uuid != id.uuid);
+        if let Some(past) = predecessor.and_then(|(_, uuid)| self.pasts.get(uuid)).cloned() {
+            self.pasts.entry(id.uuid.clone()).or_default().inherit(&past, &format!(" at {}", id.pci));
+        }
         self.slots.retain(|(pci, uuid)| *pci != id.pci && *uuid != id.uuid);
         self.slots.push((id.pci, id.uuid.clone()));
         let gpus = &mut self.boot.gpus;

@@ -22,11 +22,13 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
         None
     } else {
         let survivors = occupancy.of_the_job.as_ref().map(|of_the_job| &processes & of_the_job);
+        // A daemon that restarted during the job has a new id, and its old one is gone.
+        let restarted = (&occupancy.resident - &processes).len();
         let unowned = used
             .zip(occupancy.resident_mib)
             .map(|(now, before)| now.saturating_sub(before))
             .filter(|_| processes.is_empty());
-        survivors.and_then(|survivors| match (survivors.first(), unowned) {
+        survivors.and_then(|survivors| match (survivors.iter().nth(restarted), unowned) {
             (Some(first), _) => Some(format!("by an ended job: {} processes, among them {first}", survivors.len())),
             (None, Some(mib @ NOTABLE_MIB..)) => Some(format!("by an ended job: {mib} MiB, with no process")),
             _ => None,
@@ -51,6 +53,7 @@ mod tests {
     fn only_what_the_job_brought_and_left_counts() {
         for (after, mib, expected) in [
             (vec![1], 500, ""),
+            (vec![2], 500, ""),
             (vec![1, 3], 9000, ""),
             (vec![1, 2], 9000, "leftovers degraded reset"),
             (vec![], 9000, "leftovers degraded reset"),

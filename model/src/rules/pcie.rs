@@ -84,6 +84,16 @@ mod tests {
     }
 
     #[test]
+    fn a_new_gpu_does_not_excuse_a_bad_slot() {
+        let mut node = Node::new();
+        node.pass();
+        node.reboot();
+        (node.busy().gpus[0].id.uuid.0, node.gpus[0].pcie.width) = ("GPU-new".into(), Value(8));
+        node.pass();
+        assert_eq!(node.after(120).pass(), "pcie_link degraded service");
+    }
+
+    #[test]
     fn replays_are_judged_by_the_hour() {
         let mut node = Node::new();
         for (counter, expected) in [

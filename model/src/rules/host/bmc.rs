@@ -16,7 +16,7 @@ const WORRYING: [&str; 2] = ["predictive failure", "redundancy lost"];
 /// Takes `sdr elist` (name, id, status, entity, reading) or plain `sdr` (name, reading, status).
 ///
 /// Empty fan headers and supply bays are "critical" all their lives, so only a sensor that has been fine drains.
-pub fn sensors(output: &str, past: &mut Past) -> Parts {
+pub fn sensors(case: &HostCase, output: &str, past: &mut Past) -> Parts {
     let mut names = BTreeSet::new();
     let judge = |line: &str| {
         let (name, status, reading) = match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
@@ -33,9 +33,13 @@ pub fn sensors(output: &str, past: &mut Past) -> Parts {
         let failed = says(&SUPPLY_FAILED);
         let was_fine = (vital || says(&["presence"]) || failed)
             && past.best(&format!("fine {name}"), (status == "ok" && !failed).into()) > 0;
-        let outcome = if was_fine && failed {
+        // BMCs give a wild reading now and then.
+        let again = past
+            .lasted(&format!("bad {name}"), was_fine && (failed || critical), case.now)
+            .is_some_and(|lasted| !lasted.is_zero());
+        let outcome = if again && failed {
             found(Degraded, Remedy::None, "failed", format!("by the BMC: {reading}"))
-        } else if was_fine && critical && vital {
+        } else if again && vital {
             found(Degraded, Service, "critical", format!("by the BMC: {reading}"))
         } else if critical || failed || says(&WORRYING) || matches!(status, "nc" | "lnc" | "unc") {
             warn("alarm", format!("by the BMC: {reading} ({status})"))
@@ -82,11 +86,12 @@ mod tests {
             (supply, "Unable to send command", "bmc unknown none"),
         ] {
             let mut node = Node::new();
-            let passes = [before, now].map(|output| {
+            let passes = [before, now, now].map(|output| {
                 node.host.bmc_sensors = Some(Value(output.into()));
                 node.pass()
             });
-            assert_eq!(passes[1], expected, "{now}");
+            assert!(!passes[1].contains("degraded"), "one reading of {now}");
+            assert_eq!(passes[2], expected, "{now}");
         }
     }
 

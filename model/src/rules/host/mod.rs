@@ -50,8 +50,9 @@ pub fn judge(case: &HostCase, host: &Host, past: &mut Past) -> Vec<(Check, Parts
             SYSFS_RULES.iter().map(|(check, rule)| (*check, from(sysfs, "sysfs", |sysfs| rule(case, sysfs, past)))),
         );
     }
-    results
-        .extend(host.bmc_sensors.iter().map(|text| (Check::Bmc, from(text, "BMC", |text| bmc::sensors(text, past)))));
+    results.extend(
+        host.bmc_sensors.iter().map(|text| (Check::Bmc, from(text, "BMC", |text| bmc::sensors(case, text, past)))),
+    );
     results
         .extend(host.bmc_power.iter().map(|text| (Check::NodePower, from(text, "BMC", |text| bmc::power(case, text)))));
     results.extend(host.disks.iter().map(|disks| {

@@ -13,7 +13,10 @@ const RATE: &str = "rate of ";
 pub fn state(case: &HostCase, sysfs: &Sysfs, past: &mut Past) -> Parts {
     let mut ports = sysfs.ports.clone();
     let gone = past.known(RATE).into_iter().filter(|name| sysfs.ports.iter().all(|port| port.name != *name));
-    ports.extend(gone.map(|name| Port { name, ..Port::default() }));
+    // With as many ports up as there ever were, a name that is gone has only been changed.
+    let up = sysfs.ports.iter().filter(|port| port.active).count() as u64;
+    let fewer = up < past.best("ports up", up);
+    ports.extend(gone.filter(|_| fewer).map(|name| Port { name, ..Port::default() }));
 
     let mut troubles: Vec<(String, Option<(&str, String)>)> = Vec::new();
     for port in &ports {
@@ -60,11 +63,19 @@ pub fn flaps(case: &HostCase, sysfs: &Sysfs, past: &mut Past) -> Parts {
 pub fn errors(case: &HostCase, sysfs: &Sysfs, past: &mut Past) -> Parts {
     let limits = &case.config.network;
     let judge = |port: &Port| {
+        // A link that goes down makes symbol errors as it does, and [`flaps`] judges that.
+        if port.times_down.is_some_and(|times| past.rises(&format!("bounces {}", port.name), times, HOUR, case.now) > 0)
+        {
+            past.restart(&format!("symbols {}", port.name));
+        }
         let mut hourly = |what: &str, counter: Option<u64>| {
             counter.map_or(0, |counter| past.rises(&format!("{what} {}", port.name), counter, HOUR, case.now))
         };
         let (symbols, retries) = (hourly("symbols", port.symbol_errors), hourly("retries", port.retries));
         let outcome = match by_rate("errors", "in symbols, in an hour", symbols, limits.symbol_errors_per_hour) {
+            Outcome::Pass if port.symbol_errors == Some(u16::MAX.into()) => {
+                warn("errors", "have filled their counter, so clear it to have them judged")
+            }
             Outcome::Pass if retries >= limits.retries_per_hour.get().into() => {
                 warn("retries", format!("in an hour: {retries}, limit {}", limits.retries_per_hour))
             }
@@ -98,7 +109,13 @@ mod tests {
     #[test]
     fn cases() {
         type Change = fn(&mut Vec<Port>);
-        let cases: [(Change, &str, &str); 9] = [
+        let cases: [(Change, &str, &str); 11] = [
+            (|ports| ports[0].name = "ibp24s0".into(), "", ""),
+            (
+                |ports| (ports[0].times_down, ports[0].symbol_errors) = (Some(251), Some(9500)),
+                "port_flaps warn none",
+                "port_flaps warn none",
+            ),
             (|_| (), "", ""),
             (|ports| ports[0].active = false, "port_state warn none", "port_state degraded none"),
             (|ports| ports[0].gbps = 200, "port_state warn none", "port_state degraded none"),

@@ -15,7 +15,7 @@ fn it_passes_the_manuals_installation_and_prints_the_line_that_mends_a_broken_on
              sed -i s/,nohold_on_prolog_fail// slurm.conf
              echo 'Name=gpu File=/dev/nvidia[0-2,7]' >gres.conf
              LC_ALL=C sed -i 's/\(gpuvet is for Slurm: \)../\1\x15\x08/' /opt/gpuvet/lib/slurm/gpuvet.so");
-    lab.configure("paths.kernel_log = '/dev/absent'");
+    lab.configure("paths.kernel_log = '/dev/absent'\n[[site_check]]\nname = 'a'\ncommand = ['/no/check']");
     let report = n1.sh("gpuvet doctor || echo status $?");
     for expected in [
         &format!("built for Slurm 21.08, and this is {}", lab.build.release),
@@ -25,6 +25,7 @@ fn it_passes_the_manuals_installation_and_prints_the_line_that_mends_a_broken_on
         "let this node reach head:6819",
         "fix: gres.conf: Name=gpu File=/dev/nvidia[0,1,2,3]",
         "cannot read /dev/absent",
+        "cannot run /no/check",
         "status 2",
     ] {
         assert!(report.contains(expected), "no `{expected}` in:\n{report}");
