@@ -4,7 +4,7 @@ use std::env;
 use std::error::Error;
 use std::path::PathBuf;
 
-const FUNCTIONS: &str = "gpuvet_.*|slurm_(init|strerror|error|load_node|load_ctl_conf|free_ctl_conf|load_node_single|free_node_info_msg|\
+const FUNCTIONS: &str = "gpuvet_.*|slurm_(init|strerror|error|load_node|load_ctl_conf|load_node_single|free_node_info_msg|\
     init_update_node_msg|update_node|free_job_info_msg|forward_data|xstrdup|xfree|\
     list_(create|append|count|destroy|next|iterator_create|iterator_destroy))|\
     slurmdb_(connection_(get|commit|close)|jobs_get|job_modify|tres_get)";

@@ -25,7 +25,8 @@ pub struct Sighting {
 
 pub struct Scan<'a> {
     config: &'a Config,
-    /// Without their leading colons, after which dmesg puts a colour code. `None` on a processor without the vector instructions for it.
+    /// The first word of each, since a colour code or a no-break space may stand between two.
+    /// `None` on a processor without the vector instructions for it.
     markers: Option<Searcher>,
     parser: Parser,
     batch: Batch,
@@ -39,7 +40,9 @@ impl<'a> Scan<'a> {
         let (parser, batch, memory, seen, events) = Default::default();
         Self {
             config,
-            markers: Searcher::new(MARKERS.map(|(marker, _)| marker.trim_start_matches(": "))),
+            markers: Searcher::new(
+                MARKERS.iter().filter_map(|(marker, _)| marker.trim_start_matches(": ").split(' ').next()),
+            ),
             parser,
             batch,
             memory,
@@ -114,9 +117,10 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Checking for valid text is much faster than repairing it.
+/// Checking for valid text is much faster than repairing it. A log pasted from a web page has no-break spaces.
 fn decode(line: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from)
+    let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+    if text.is_ascii() { text } else { text.replace('\u{a0}', " ").into() }
 }
 
 /// `dmesg --color=always` and captured terminals have `ESC [ … m` even inside a message.

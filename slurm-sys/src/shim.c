@@ -1,6 +1,6 @@
 #include "shim.h"
 
-#define STEP_IDS_NAME_JOBS (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0))
+#define SINCE_26_05 (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0))
 
 extern slurm_conf_t slurm_conf;
 
@@ -21,7 +21,7 @@ slurm_selected_step_t gpuvet_select_job(uint32_t job_id, uint32_t array_task_id)
 
 int gpuvet_load_job(job_info_msg_t **answer, uint32_t job_id)
 {
-#if STEP_IDS_NAME_JOBS
+#if SINCE_26_05
 	return slurm_load_job(answer, gpuvet_select_job(job_id, NO_VAL).step_id, SHOW_ALL);
 #else
 	return slurm_load_job(answer, job_id, SHOW_ALL);
@@ -30,9 +30,18 @@ int gpuvet_load_job(job_info_msg_t **answer, uint32_t job_id)
 
 uint32_t gpuvet_job_id(const slurm_job_info_t *job)
 {
-#if STEP_IDS_NAME_JOBS
+#if SINCE_26_05
 	return job->step_id.job_id;
 #else
 	return job->job_id;
+#endif
+}
+
+void gpuvet_free_conf(slurm_conf_t *conf)
+{
+#if SINCE_26_05
+	slurm_free_conf(conf);
+#else
+	slurm_free_ctl_conf(conf);
 #endif
 }

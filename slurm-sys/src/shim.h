@@ -33,6 +33,7 @@ char *slurm_xstrdup(const char *text);
 void slurm_xfree(void **pointer);
 
 char *gpuvet_cluster_name(void);
+void gpuvet_free_conf(slurm_conf_t *conf);
 int gpuvet_load_job(job_info_msg_t **answer, uint32_t job_id);
 uint32_t gpuvet_job_id(const slurm_job_info_t *job);
 slurm_selected_step_t gpuvet_select_job(uint32_t job_id, uint32_t array_task_id);

@@ -88,8 +88,12 @@ impl Metering<'_> {
     }
 
     fn count(&mut self, sample: Sample) {
-        let usual_limit =
-            self.context.config.goodput.usual_power_limit_w.map(|watts| Milliwatts(u32::from(watts) * 1000));
+        let usual_limit = self
+            .context
+            .config
+            .expected(&self.context.site.node, "")
+            .power_limit_w
+            .map(|watts| Milliwatts(u32::from(watts) * 1000));
         let interval = Interval::ending_with(&sample, self.previous.as_ref(), usual_limit);
         for (job, meter) in self.jobs.values_mut().filter(|(job, _)| job.started.boot == self.context.boot) {
             meter.count(job, &interval);

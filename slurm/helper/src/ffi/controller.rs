@@ -65,7 +65,7 @@ impl Slurm {
         unsafe {
             check("asking slurmctld when it started", sys::slurm_load_ctl_conf(0, &mut answer))?;
             let started = answer.as_ref().map_or(0, |config| config.boot_time);
-            sys::slurm_free_ctl_conf(answer);
+            sys::gpuvet_free_conf(answer);
             Ok(UnixTime::from_secs(started.cast_unsigned()))
         }
     }
@@ -73,8 +73,7 @@ impl Slurm {
     pub fn drain(&self, node: &str, reason: &str) -> Result<()> {
         let reason = c_string(reason)?;
         self.update(node, |message| {
-            (message.node_state, message.reason, message.reason_uid) =
-                (sys::GPUVET_NODE_STATE_DRAIN, reason.as_ptr().cast_mut(), 0);
+            (message.node_state, message.reason) = (sys::GPUVET_NODE_STATE_DRAIN, reason.as_ptr().cast_mut());
         })
     }
 

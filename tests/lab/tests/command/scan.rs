@@ -33,6 +33,7 @@ fn every_spelling_gives_the_same_events() {
         r"sed 's/$/\r/'",
         r"tr '\n' '\r'",
         "head -c -1",
+        r"sed 's/ /\xc2\xa0/g'",
         r"printf '\357\273\277'; tail -n 2 | cut -c 7-",
         r"sed 's/hello/\xff\xc0\x00/; s/bus\./bus \xfe/'",
         r"sed 's/^/Jan  5 10:00:00 gpu1 kernel: /'",
