@@ -50,6 +50,7 @@ fn a_job_that_the_fault_does_not_touch_starts_on_the_drained_node() {
     assert_eq!(lab.as_user("srun --gpus=1 printenv CUDA_VISIBLE_DEVICES"), "0");
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU3 ECC"));
 
+    wait_for("the epilog", || lab.sh("squeue --noheader").is_empty().then_some(()));
     n1.update("state=resume");
     n1.health_check();
     n1.inject(Fault::LinkDown, 0);
