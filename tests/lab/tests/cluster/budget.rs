@@ -61,7 +61,8 @@ fn a_node_that_drained_past_the_limit_gives_way() {
     watcher("STOP");
     n2.health_check();
     let reason = n2.drained().unwrap();
-    lab.sh(&format!("scontrol update node=n[1-2] state=drain reason='{reason}'"));
+    // Slurm 24.11 keeps the time of a reason that does not change.
+    lab.sh(&format!("scontrol update node=n[1-2] state=drain reason='{reason} (again)'"));
     watcher("CONT");
     n2.wait_for_release();
     assert!(lab.node("n1").drained().is_some());
