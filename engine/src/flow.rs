@@ -221,7 +221,6 @@ pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>
         anyhow::bail!(why);
     }
     let outcome = change(&mut recalled.memory)?;
-    context.store(|store| store.save_memory(&recalled.memory, Durability::Flushed))?;
-    recalled.save(context, Durability::Cached);
+    recall::commit(context, &recalled.memory, Durability::Flushed)?;
     Ok(outcome)
 }

@@ -45,14 +45,21 @@ pub fn load(context: &Context) -> Recalled {
     }
 }
 
+/// Writes to the store, which outdates any copy in the runtime directory.
+pub fn commit(context: &Context, memory: &Memory, durability: Durability) -> anyhow::Result<()> {
+    context.store(|store| store.save_memory(memory, durability))?;
+    for name in [UNSAVED, SCRATCH] {
+        let _ = fs::remove_file(context.runtime(name));
+    }
+    Ok(())
+}
+
 impl Recalled {
     pub fn save(&self, context: &Context, durability: Durability) {
         let (name, trouble) = match &self.incomplete {
             Some(trouble) => (SCRATCH, trouble.clone()),
-            None => match context.store(|store| store.save_memory(&self.memory, durability)) {
-                Ok(()) => {
-                    return [UNSAVED, SCRATCH].into_iter().for_each(|name| _ = fs::remove_file(context.runtime(name)));
-                }
+            None => match commit(context, &self.memory, durability) {
+                Ok(()) => return,
                 Err(error) => (UNSAVED, error.to_string()),
             },
         };

@@ -66,6 +66,12 @@ impl Lab {
         self.sh(&format!("touch finish.{job}"));
     }
 
+    /// Waits until every job has ended and its epilogs have run.
+    #[track_caller]
+    pub fn wait_for_epilogs(&self) {
+        wait_for("the epilogs", || self.sh("squeue --noheader").is_empty().then_some(()));
+    }
+
     /// These `sacct` fields, one line for each attempt.
     pub fn sacct(&self, job: &str, fields: &str) -> Vec<String> {
         let rows = self.sh(&format!("sacct -XDPn --jobs={job} --format=jobid,{fields}"));

@@ -43,6 +43,17 @@ impl<'a> Node<'a> {
         self.sh(&format!("pgrep --full '^/opt/gpuvet/.*{pattern}' || true")).lines().count()
     }
 
+    /// Under the passes' lock, so that a watcher is never stopped while it holds that.
+    pub fn signal_watcher(&self, signal: &str) {
+        self.sh(&format!("flock /run/gpuvet/pass.lock pkill -{signal} -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher"));
+    }
+
+    #[track_caller]
+    pub fn wait_for_watcher_starts(&self, count: usize) {
+        let line = format!("watching {}", self.name);
+        wait_for("a new watcher", || (self.syslog().matches(&line).count() == count).then_some(()));
+    }
+
     pub fn syslog(&self) -> String {
         self.lab.log(&format!("{}.syslog", self.name))
     }

@@ -55,15 +55,12 @@ fn a_node_that_drained_past_the_limit_gives_way() {
     n2.update("comment='rack 4'");
     n2.inject(Fault::LinkDown, 0);
     // As if n1 had drained in the same second, unseen: the watcher is held still until that is on record.
-    let watcher = |signal| {
-        n2.sh(&format!("flock /run/gpuvet/pass.lock pkill -{signal} -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher"))
-    };
-    watcher("STOP");
+    n2.signal_watcher("STOP");
     n2.health_check();
     let reason = n2.drained().unwrap();
     // Slurm 24.11 keeps the time of a reason that does not change.
     lab.sh(&format!("scontrol update node=n[1-2] state=drain reason='{reason} (again)'"));
-    watcher("CONT");
+    n2.signal_watcher("CONT");
     n2.wait_for_release();
     assert!(lab.node("n1").drained().is_some());
     assert!(lab.sh("scontrol show node n2").contains("Comment=rack 4"));

@@ -42,7 +42,7 @@ fn with_slurmdbd_down_the_job_ends_and_the_comment_comes_later() {
     lab.sh("cluster stop slurmdbd");
     let job = lab.submit("--nodes=2 --gpus-per-node=1", "sleep 2");
     n1.wait_for_log("its goodput is kept for later: cannot reach slurmdbd");
-    wait_for("the epilogs to finish", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.wait_for_epilogs();
 
     // The records are on disk, so even the merger's reboot loses nothing.
     n1.reboot(|_| ());

@@ -51,7 +51,7 @@ fn a_site_check_drains_and_releases_and_may_hang() {
     n1.wait_for_log("scratch site not known: /bin/sh: ");
     assert_eq!(n1.drained(), None);
 
-    gpuvet_lab::wait_for("the epilog", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.wait_for_epilogs();
     lab.sh(r#"echo "echo \"it's full\"; exit 2" >check"#);
     assert!(!lab.try_sh("srun --gpus=1 true").status.success());
     assert_eq!(n1.drained().unwrap(), "gpuvet: scratch failed with status 2: it?s full; next: none");

@@ -12,7 +12,7 @@ fn each_end_of_a_job_is_checked_once(hooks: Hooks) {
     n1.change(|machine| machine.trace = true);
     let job = lab.submit("--gpus=2", "sleep 2");
     lab.comment(&job).assert_has("goodput=70.0% nodes=1/1");
-    wait_for("the epilog", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.wait_for_epilogs();
 
     let calls = std::fs::read_to_string(n1.hardware.directory.join("calls.log")).unwrap();
     assert_eq!(calls.matches("nvmlDeviceGetRemappedRows").count(), 2 * 4, "two probes of four GPUs");

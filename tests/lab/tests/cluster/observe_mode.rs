@@ -1,6 +1,6 @@
 //! `mode = "observe"` decides and records, but changes no node and refuses no job.
 
-use gpuvet_lab::{Lab, Spec, wait_for};
+use gpuvet_lab::{Lab, Spec};
 use gpuvet_sim::Fault;
 
 #[test]
@@ -16,15 +16,12 @@ fn it_only_says_what_it_would_do() {
     assert_eq!(n1.drained(), None);
     assert!(n1.sh("gpuvet check || echo status $?").ends_with("status 2"));
 
-    let watchers = |count| {
-        wait_for("the watcher's new config", || (n1.syslog().matches("watching n1").count() == count).then_some(()))
-    };
     lab.configure("mode = 'enforce'");
     n1.wait_for_drain("gpuvet: GPU0 Xid 48");
-    watchers(2);
+    n1.wait_for_watcher_starts(2);
 
     lab.configure("mode = 'observe'");
-    watchers(3);
+    n1.wait_for_watcher_starts(3);
     n1.inject(Fault::Reset, 0);
     n1.wait_for_log("over: GPU0 Xid 48");
     n1.health_check();

@@ -88,7 +88,7 @@ fn a_job_that_ended_under_a_bad_config_gets_its_comment_once_that_is_mended() {
     lab.configure("typo = 1");
     lab.sh(&format!("until (($(sacct -XPn -j {job} -o elapsedraw | grep . || echo 0) > 3)); do sleep 0.2; done"));
     lab.finish(&job);
-    gpuvet_lab::wait_for("the job to end", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.wait_for_epilogs();
     lab.configure("");
     lab.comment(&job);
 }

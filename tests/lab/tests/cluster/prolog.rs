@@ -1,6 +1,6 @@
 //! The prolog keeps jobs off bad GPUs.
 
-use gpuvet_lab::{Hooks, Lab, Spec, wait_for};
+use gpuvet_lab::{Hooks, Lab, Spec};
 use gpuvet_sim::Fault;
 
 use crate::without_health_check;
@@ -50,7 +50,7 @@ fn a_job_that_the_fault_does_not_touch_starts_on_the_drained_node() {
     assert_eq!(lab.as_user("srun --gpus=1 printenv CUDA_VISIBLE_DEVICES"), "0");
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU3 ECC"));
 
-    wait_for("the epilog", || lab.sh("squeue --noheader").is_empty().then_some(()));
+    lab.wait_for_epilogs();
     n1.update("state=resume");
     n1.health_check();
     n1.inject(Fault::LinkDown, 0);
@@ -69,8 +69,8 @@ fn a_lost_gpu_touches_every_gpu_job_but_no_cpu_job() {
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU3 lost"));
 
     // With the watcher held still, the next prolog is the first to see the fault again.
-    wait_for("the epilog", || lab.sh("squeue --noheader").is_empty().then_some(()));
-    n1.sh("flock /run/gpuvet/pass.lock pkill -STOP -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher");
+    lab.wait_for_epilogs();
+    n1.signal_watcher("STOP");
     n1.update("state=resume");
     lab.as_user("srun true");
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU3 lost"));

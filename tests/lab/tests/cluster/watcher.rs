@@ -39,23 +39,21 @@ fn it_goes_on_checking_when_slurm_does_not() {
 fn it_is_replaced_when_dead_or_outdated_and_misses_nothing_meanwhile() {
     let lab = Lab::start(&without_health_check());
     let n1 = lab.node("n1");
-    let starts =
-        |count| wait_for("a new watcher", || (n1.syslog().matches("watching n1").count() == count).then_some(()));
     n1.health_check();
-    starts(1);
+    n1.wait_for_watcher_starts(1);
     n1.load([80; 4]);
     let job = lab.start_job("--gpus=1");
 
     lab.sh("cd /opt/gpuvet/libexec/gpuvet; cp gpuvet-watcher new; mv new gpuvet-watcher");
     n1.health_check();
-    starts(2);
+    n1.wait_for_watcher_starts(2);
 
     n1.sh("pkill -KILL -f ^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher");
     wait_for("the watcher and its sampler to go", || (n1.processes("libexec") == 0).then_some(()));
     n1.inject(Fault::GspTimeout, 1);
     n1.health_check();
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU1 Xid 119"));
-    starts(3);
+    n1.wait_for_watcher_starts(3);
     assert_eq!(n1.processes("gpuvet-watcher"), 1);
 
     lab.finish(&job);
