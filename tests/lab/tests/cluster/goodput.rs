@@ -23,6 +23,7 @@ fn a_jobs_nodes_are_merged_into_one_comment() {
     assert!((comment.number("gpu_h") * 3600.0 / 6.0 - elapsed).abs() <= 3.0, "{comment:?} in {elapsed} s");
     let kilowatts = comment.number("kwh") / comment.number("gpu_h") / (comment.number("seen") / 100.0);
     assert!((kilowatts - 0.549).abs() < 0.05, "{comment:?}");
+    n1.wait_for_log("goodput=");
     assert_eq!([n1, n2, n3].map(|node| node.syslog().matches("goodput=").count()), [1, 0, 0]);
 }
 

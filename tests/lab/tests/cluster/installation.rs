@@ -16,6 +16,7 @@ fn each_end_of_a_job_is_checked_once(hooks: Hooks) {
 
     let calls = std::fs::read_to_string(n1.hardware.directory.join("calls.log")).unwrap();
     assert_eq!(calls.matches("nvmlDeviceGetRemappedRows").count(), 2 * 4, "two probes of four GPUs");
+    n1.wait_for_log("goodput=");
     assert_eq!(n1.syslog().matches("goodput=").count(), 1);
 }
 
