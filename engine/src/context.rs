@@ -96,7 +96,9 @@ impl Context {
                     Ok(outcome)
                 },
             );
-        outcome.map_err(|error| anyhow!("cannot use the state in {}: {error}", directory.display()))
+        outcome.map_err(|error| {
+            anyhow!("cannot use the state in {}: {}", directory.display(), error.explained(&Store::file(directory)))
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result, anyhow};
 use gpuvet_node::{host, wait};
 use serde::{Deserialize, Serialize};
 
-use crate::Context;
+use crate::{Context, watcher};
 
 pub(crate) const LONGEST: usize = 8192;
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -45,6 +45,15 @@ pub(crate) fn socket(context: &Context) -> PathBuf {
 }
 
 pub fn ask(context: &Context, job: u32, ask: Ask) -> Result<String> {
+    exchange(context, job, ask)?.map_err(|why| anyhow!(why))
+}
+
+/// A watcher is running, and does not answer.
+pub(crate) fn is_stuck(context: &Context) -> bool {
+    matches!(wait::try_lock(&context.runtime(watcher::LOCK)), Ok(None)) && exchange(context, 0, Ask::Summary).is_err()
+}
+
+fn exchange(context: &Context, job: u32, ask: Ask) -> Result<Result<String, String>> {
     let (path, request) = (socket(context), serde_json::to_vec(&Request { job, ask })?);
     let name = format!("gpuvet-{}-{}", std::process::id(), host::monotonic().0);
     let own = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
@@ -56,9 +65,14 @@ pub fn ask(context: &Context, job: u32, ask: Ask) -> Result<String> {
     });
     let absent =
         || format!("no gpuvet listens at {}: run this on one of the job's nodes, as with srun", path.display());
-    sent.with_context(absent)?.with_context(|| format!("cannot write to {}", path.display()))?;
+    sent.with_context(absent)?.map_err(|error| match error.kind() {
+        ErrorKind::WouldBlock => {
+            anyhow!("the node's watcher had no room for {PATIENCE:?}; mark less often, or try again")
+        }
+        _ => anyhow!("cannot write to {}: {error}", path.display()),
+    })?;
 
     let mut answer = [0; LONGEST];
     let length = own.recv(&mut answer).map_err(|_| anyhow!("the node's watcher did not answer in {PATIENCE:?}"))?;
-    serde_json::from_slice::<Result<String, String>>(&answer[..length])?.map_err(|why| anyhow!(why))
+    Ok(serde_json::from_slice(&answer[..length])?)
 }

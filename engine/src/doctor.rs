@@ -1,5 +1,6 @@
 //! Gathers what `gpuvet doctor` judges.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::Read;
 use std::path::Path;
@@ -10,15 +11,16 @@ use gpuvet_model::doctor::{Diagnosis, Installation};
 use gpuvet_model::gres::lines::value;
 use gpuvet_model::kernel_log::Cursor;
 use gpuvet_node::kernel_log::KernelLog;
-use gpuvet_node::store::Store;
+use gpuvet_node::store::{self, Store};
 use gpuvet_node::tool;
 use gpuvet_slurm::conf;
+use rustix::fs::Access;
 
-use crate::Context;
-use crate::flow::{self, Scope};
 use crate::outbox::{self, ToHub};
+use crate::{Context, Scope, desk, look};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+const LEAST_ROOM: u64 = 1 << 20;
 /// The plugin has this text, and then a byte each for the year and month.
 const BUILT_FOR: &[u8] = b"gpuvet is for Slurm: ";
 
@@ -41,7 +43,7 @@ pub fn examine(context: &Context) -> Result<Vec<Diagnosis>> {
         .find(|plugin| plugin.ends_with("/gpuvet.so"));
 
     let promise = conf::promise(path, &site.node);
-    let look = flow::look(context, Scope::Job)?;
+    let look = look(context, Scope::Job)?;
     let commands = context.config.site_check.iter().map(|check| &check.command).chain([&context.config.notify.command]);
     let hub = context.config.hub.node.as_ref();
     let installation = Installation {
@@ -53,18 +55,20 @@ pub fn examine(context: &Context) -> Result<Vec<Diagnosis>> {
         built_for: built_for(&loaded.map_or(prefix.join("lib/slurm/gpuvet.so"), Into::into)),
         slurm_release: slurm_release(),
         slurmctld: said(context.slurm().node_state(&site.node, Instant::now() + PATIENCE)),
-        slurmdbd: match hub {
-            Some(hub) if *hub != site.node => Ok(()),
-            _ => said(context.slurm().attempts(1, context.config.goodput.field, Instant::now() + PATIENCE)),
-        },
-        hub: hub.map_or(Ok(()), |hub| said(outbox::send(context, &mut context.slurm(), hub, &ToHub::<()>::Ping))),
+        slurmdbd: hub
+            .is_none_or(|hub| *hub == site.node)
+            .then(|| said(context.slurm().attempts(1, context.config.goodput.field, Instant::now() + PATIENCE))),
+        // Only root can write to its socket.
+        hub: hub
+            .filter(|_| rustix::process::geteuid().is_root())
+            .map(|hub| said(outbox::send(context, &mut context.slurm(), hub, &ToHub::<()>::Ping))),
         kernel_log: said(KernelLog::open(&paths.kernel_log, Cursor::default()))
             .map_err(|why| format!("cannot read {}: {why}", paths.kernel_log.display())),
         state: state(&paths.state),
-        site_checks: commands.filter_map(|command| command.first()).try_for_each(|program| {
-            rustix::fs::access(program, rustix::fs::Access::EXEC_OK)
-                .map_err(|error| format!("cannot run {program}: {error}"))
-        }),
+        site_checks: commands.filter_map(|command| command.first()).try_for_each(|program| can_run(program.as_ref())),
+        programs: programs(prefix, &site.libexec),
+        watcher_is_stuck: desk::is_stuck(context),
+        findings: &look.memory.findings(),
         promise: promise.as_ref().map(Option::as_ref).map_err(ToString::to_string),
         gpus: &look.memory.inventory(),
     };
@@ -103,9 +107,27 @@ fn slurm_release() -> Option<String> {
     Some(version.output.split_whitespace().nth(1)?.rsplit_once('.')?.0.into())
 }
 
-fn state(directory: &Path) -> Result<(), String> {
+fn programs(prefix: &Path, libexec: &Path) -> Result<(), String> {
+    let hooks = ["prolog", "epilog", "healthcheck"].map(|name| prefix.join(format!("sbin/gpuvet-{name}")));
+    let helpers =
+        ["load", "newest", "nvml", "slurm", "step", "watcher"].map(|name| libexec.join(format!("gpuvet-{name}")));
+    hooks.iter().chain(&helpers).try_for_each(|program| can_run(program))
+}
+
+fn can_run(program: &Path) -> Result<(), String> {
+    rustix::fs::access(program, Access::EXEC_OK).map_err(|error| format!("cannot run {}: {error}", program.display()))
+}
+
+/// What is wrong, and what to do.
+fn state(directory: &Path) -> Result<(), (String, String)> {
+    let trouble = |why: &dyn Display, fix: String| (format!("cannot use {}: {why}", directory.display()), fix);
+    let be_root = || format!("run as root, and make {} writable", directory.display());
     let existing = directory.ancestors().find(|path| path.exists()).unwrap_or(directory);
-    let usable =
-        said(rustix::fs::access(existing, rustix::fs::Access::WRITE_OK)).and_then(|()| said(Store::peek(directory)));
-    usable.map_err(|why| format!("cannot use {}: {why}", directory.display()))
+    rustix::fs::access(existing, Access::WRITE_OK).map_err(|error| trouble(&error, be_root()))?;
+    // A file system in memory may have no size.
+    if rustix::fs::statvfs(existing).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize < LEAST_ROOM) {
+        return Err(trouble(&"its disk is full", "make room on that disk".into()));
+    }
+    let advice = |error: &store::Error| error.advice(&Store::file(directory)).unwrap_or_else(be_root);
+    Store::peek(directory).map(drop).map_err(|error| trouble(&error, advice(&error)))
 }

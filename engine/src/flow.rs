@@ -1,25 +1,19 @@
 //! Read, judge, decide, act, record.
 
-use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 use gpuvet_model::config::Mode;
 use gpuvet_model::finding::{Check, Finding};
 use gpuvet_model::gres::Promise;
-use gpuvet_model::host::Host;
 use gpuvet_model::memory::Memory;
-use gpuvet_model::policy::Decided;
-use gpuvet_model::reading::Probe;
-use gpuvet_model::time::Monotonic;
 use gpuvet_model::{policy, reason};
-use gpuvet_node::store::{Durability, Store};
+use gpuvet_node::store::Durability;
 use gpuvet_node::wait;
 use gpuvet_slurm::Client;
 use tracing::{error, info, warn};
 
-use crate::readings::Readings;
-pub use crate::readings::Scope;
+use crate::readings::{Readings, Scope};
 use crate::{Context, act, outbox, recall};
 
 const LOCK: &str = "pass.lock";
@@ -44,6 +38,13 @@ pub struct Pass {
     /// `None` if there was nothing to ask.
     pub slurm_answered: Option<bool>,
     pub confined: bool,
+}
+
+impl Pass {
+    /// False if Slurm was not heard, so that an admin may have answered a fault that is still in the memory.
+    pub fn knows_of_resumes(&self) -> bool {
+        self.had_turn && self.slurm_answered != Some(false)
+    }
 }
 
 pub fn run(context: &Context, trigger: Trigger) -> Pass {
@@ -81,17 +82,14 @@ fn read(context: &Context, trigger: Trigger) -> (Readings, Instant) {
         error!("cannot create {}: {error}", runtime.display());
     }
     let mut readings = Readings::new(context);
+    readings.a_job_waits = trigger == Trigger::Job;
     match trigger {
         Trigger::Event => {}
         _ if readings.confined => {}
-        Trigger::Job => thread::scope(|threads| {
-            // A job is waiting, so the store is opened meanwhile. Its next user meets any error again.
-            let _ = thread::Builder::new().spawn_scoped(threads, || context.store(|store| store.jobs()));
-            readings.gather(context, runtime, Scope::Job, context.hook_patience());
-        }),
+        Trigger::Job => readings.gather(context, runtime, Scope::Job, context.hook_patience()),
         Trigger::Interval => readings.gather(context, runtime, Scope::Node, context.hook_patience()),
         Trigger::Watcher(scope) => {
-            readings.gather(context, runtime, scope, probing.silent_after.max(probing.timeout));
+            readings.gather(context, runtime, scope, probing.longest_wait());
             deadline = Instant::now() + probing.timeout;
         }
     }
@@ -116,14 +114,15 @@ fn judge_and_act(
 
     let mut recalled = recall::load(context);
     let before = recalled.memory.clone();
+    let jobs = context.store(|store| store.jobs()).map(|jobs| Vec::from_iter(jobs.into_iter().map(|(_, job)| job)));
+    let state_trouble = recalled.incomplete.clone().or_else(|| jobs.as_ref().err().map(ToString::to_string));
     readings.unreadable.retain(|(check, _)| !matches!(check, Check::State | Check::KernelLog));
-    readings.unreadable.extend(recalled.incomplete.clone().map(|why| (Check::State, why)));
-    readings.read_log(context, before.cursor(&context.boot), halfway(deadline));
+    readings.unreadable.extend(state_trouble.map(|why| (Check::State, why)));
+    readings.read_log(context, recalled.cursor(context), halfway(deadline));
     if let Some(log) = readings.log.as_mut().filter(|_| recalled.blank) {
         log.forget_events();
     }
-    let jobs = context.store(|store| store.jobs()).unwrap_or_default().into_iter().map(|(_, job)| job);
-    readings.judge(context, &jobs.collect::<Vec<_>>(), &mut recalled.memory);
+    readings.judge(context, jobs.as_deref().ok(), &mut recalled.memory);
 
     let mut slurm_answered = None;
     if had_turn {
@@ -180,55 +179,6 @@ fn log_changes(context: &Context, before: &Memory, memory: &mut Memory) {
     }
 }
 
-pub struct Look {
-    pub promise: Option<Promise>,
-    pub probe: Option<Probe>,
-    pub host: Host,
-    pub memory: Memory,
-    /// When a pass that acts last probed the GPUs.
-    pub checked: Option<Monotonic>,
-}
-
-/// Reads and judges, but stores nothing and tells Slurm nothing.
-pub fn look(context: &Context, scope: Scope) -> Result<Look> {
-    let mut readings = Readings::new(context);
-    let shared = &context.config.paths.runtime;
-    let can_share = wait::create_private_directory(shared).is_ok()
-        && rustix::fs::access(shared, rustix::fs::Access::WRITE_OK).is_ok();
-    let private = if can_share && !readings.confined { None } else { Some(tempfile::tempdir()?) };
-    readings.gather(context, private.as_ref().map_or(shared, |private| private.path()), scope, context.hook_patience());
-    if readings.confined {
-        readings.promise = None;
-        readings.unreadable.push((Check::GpuCount, "inside a job, only its own GPUs can be seen".into()));
-    }
-    // A login node shares gres.conf with the compute nodes.
-    readings.promise.take_if(|promise| promise.unlisted && std::env::var_os("SLURMD_NODENAME").is_none());
-
-    let state = &context.config.paths.state;
-    let (mut memory, jobs) = match (recall::unsaved(context), Store::peek(state)) {
-        (Some(unsaved), stored) => (unsaved, stored.unwrap_or_default().1),
-        (None, Ok(stored)) => stored,
-        (None, Err(error)) => {
-            readings
-                .unreadable
-                .push((Check::State, format!("cannot read {}, so past events are left out: {error}", state.display())));
-            Default::default()
-        }
-    };
-    if readings.unreadable.iter().all(|(check, _)| *check != Check::State) {
-        readings.read_log(context, memory.cursor(&context.boot), Instant::now() + context.config.probe.timeout);
-    }
-    let checked = memory.last_probe(&context.boot);
-    readings.judge(context, &jobs, &mut memory);
-    Ok(Look { promise: readings.promise, probe: readings.probe, host: readings.host, memory, checked })
-}
-
-/// Oldest first. [`look`] reports a state that cannot be read.
-pub fn job_decisions(context: &Context) -> Vec<Decided> {
-    let store = Store::read_only(&context.config.paths.state).ok().flatten();
-    store.and_then(|store| store.decisions().ok()).unwrap_or_default()
-}
-
 /// Makes a change to the node's memory, which the next pass acts on.
 pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
     let lock = context.runtime(LOCK);
@@ -238,12 +188,12 @@ pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>
         .with_context(|| format!("cannot lock {}; are you root?", lock.display()))?
         .context("a check is still waiting for Slurm; try again")?;
     let mut recalled = recall::load(context);
-    if let Some(why) = recalled.incomplete {
-        anyhow::bail!(why);
+    if let Some(why) = &recalled.incomplete {
+        anyhow::bail!("{why}");
     }
     let before = recalled.memory.clone();
     let outcome = change(&mut recalled.memory)?;
     outbox::post_changes(context, &before, &recalled.memory);
-    recall::commit(context, &recalled.memory, Durability::Flushed)?;
+    recalled.commit(context, Durability::Flushed)?;
     Ok(outcome)
 }

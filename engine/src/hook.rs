@@ -1,16 +1,25 @@
 //! The frame around every program that Slurm runs. gpuvet's own trouble is logged, and never fails the hook.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
-use std::sync::mpsc;
+use std::process::{self, ExitCode};
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, panic, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tracing::error;
 
 use crate::flow::Pass;
 use crate::{Context, logging, watcher};
+
+pub const ABOUT: &str = "\
+Slurm runs gpuvet-prolog and gpuvet-epilog at a job's two ends, through gpuvet's plugin or as Prolog= and Epilog=, and
+gpuvet-healthcheck as HealthCheckProgram=. Each judges the node, drains it for a fault, and keeps the watcher running.
+
+The only option is --config FILE. The prolog exits with 1 to refuse a job; in every other case they exit with 0.
+
+To judge this node by hand, run `gpuvet check`. To check the installation, run `gpuvet doctor`.";
 
 /// Every wait in a hook has a deadline, but a disk or the journal can still block it.
 const STUCK_AFTER_DEADLINE: Duration = Duration::from_secs(3);
@@ -30,33 +39,41 @@ pub enum Outcome {
 }
 
 pub fn main(work: fn(&Hook) -> Result<Outcome>) -> ExitCode {
+    // From the plugin, the arguments hold a user's words.
+    let is_given = |flags: &[&str]| env::args_os().any(|argument| flags.iter().any(|flag| argument == *flag));
+    let answers = [(["--help", "-h"], ABOUT), (["--version", "-V"], concat!("gpuvet ", env!("CARGO_PKG_VERSION")))];
+    if let Some((_, answer)) = answers.iter().find(|(flags, _)| is_given(flags) && !is_given(&["--from-spank"])) {
+        let _ = writeln!(io::stdout(), "{answer}");
+        return ExitCode::SUCCESS;
+    }
     // Slurm waits until every copy of its pipes is closed, and our children may outlive us.
     close_fds::set_fds_cloexec(3, &[]);
     logging::init();
-    let (deadline_known, deadline) = mpsc::channel();
-    let (finished, outcome) = mpsc::channel();
-    let worker = thread::Builder::new().spawn(move || {
-        let outcome = Hook::from_arguments().and_then(|hook| {
-            let _ = deadline_known.send(hook.context.config.probe.timeout);
-            // The process ends next, and a job need not wait for the store to be closed.
-            work(Box::leak(Box::new(hook)))
-        });
-        let outcome = outcome.unwrap_or_else(|error| {
-            error!("{error:#}; nothing was checked, and no job is refused");
-            Outcome::Proceed
-        });
-        let _ = finished.send(outcome);
+    let outcome = panic::catch_unwind(|| {
+        let watchdog = start_watchdog()?;
+        let hook = Hook::from_arguments()?;
+        watchdog.send(hook.context.config.probe.timeout)?;
+        // The process ends next, and a job need not wait for the store to be closed.
+        work(Box::leak(Box::new(hook)))
     });
-    let timeout = worker.ok().and_then(|_| deadline.recv_timeout(STUCK_READING_CONFIG).ok()).unwrap_or_default();
-    match outcome.recv_timeout(timeout + STUCK_AFTER_DEADLINE) {
-        Ok(Outcome::RefuseJob) => ExitCode::FAILURE,
-        Ok(Outcome::Proceed) => ExitCode::SUCCESS,
-        Err(_) => {
-            // Not through the log, which may be what is stuck.
-            let _ = rustix::io::write(std::io::stderr(), b"gpuvet: the check did not finish; no job is refused\n");
-            ExitCode::SUCCESS
-        }
+    match outcome.unwrap_or_else(|_| Err(anyhow!("the check did not finish"))) {
+        Ok(Outcome::RefuseJob) => return ExitCode::FAILURE,
+        Ok(Outcome::Proceed) => {}
+        Err(error) => error!("{error:#}; nothing was checked, and no job is refused"),
     }
+    ExitCode::SUCCESS
+}
+
+/// Ends a hook that is stuck, and lets its job go on. Send it the hook's deadline once that is known.
+fn start_watchdog() -> io::Result<Sender<Duration>> {
+    let (sender, deadline) = mpsc::channel::<Duration>();
+    let watch = move || {
+        thread::sleep(deadline.recv_timeout(STUCK_READING_CONFIG).unwrap_or_default() + STUCK_AFTER_DEADLINE);
+        // Not through the log, which may be what is stuck.
+        let _ = rustix::io::write(io::stderr(), b"gpuvet: the check did not finish; no job is refused\n");
+        process::exit(0)
+    };
+    thread::Builder::new().spawn(watch).map(|_| sender)
 }
 
 impl Hook {

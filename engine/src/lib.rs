@@ -12,6 +12,7 @@ pub mod flow;
 pub mod hook;
 mod host_readings;
 pub mod logging;
+mod look;
 mod notify;
 pub mod outbox;
 mod readings;
@@ -20,3 +21,5 @@ pub mod status;
 pub mod watcher;
 
 pub use context::{Context, Site};
+pub use look::{Look, job_decisions, look};
+pub use readings::Scope;

@@ -18,7 +18,7 @@ use gpuvet_node::prober::Prober;
 use gpuvet_node::{host, sysfs};
 use gpuvet_slurm::conf;
 
-use crate::{Context, host_readings};
+use crate::{Context, host_readings, recall};
 
 /// How much to read.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -44,6 +44,23 @@ pub struct Readings {
     pub log: Option<Batch>,
     pub host: Host,
     pub unreadable: Vec<(Check, String)>,
+    pub a_job_waits: bool,
+    skimmed: Option<Skimmed>,
+}
+
+/// The log, read while the probe runs and with no news in it. The kernel's can only be read from its start, which takes time.
+struct Skimmed {
+    from: Cursor,
+    log: KernelLog,
+}
+
+impl Skimmed {
+    /// The reading that counts meets any news or error again.
+    fn new(context: &Context, deadline: Instant) -> Option<Self> {
+        let from = recall::load(context).cursor(context);
+        let mut log = KernelLog::open(&context.config.paths.kernel_log, from).ok()?;
+        log.read(deadline).is_ok_and(|batch| batch.is_empty() && !batch.rewound).then_some(Self { from, log })
+    }
 }
 
 impl Readings {
@@ -56,10 +73,7 @@ impl Readings {
             None => {}
         }
         let paths = &context.config.paths;
-        let has_nvidia = || {
-            paths.procfs.join("driver/nvidia/version").exists()
-                || sysfs::endpoints(&paths.sysfs).iter().any(|device| device.is_gpu)
-        };
+        let has_nvidia = || has_kernel_module(paths) || has_gpu_on_bus(paths);
         if readings.promise.as_ref().is_some_and(|promise| promise.any_vendor && !has_nvidia()) {
             readings.promise = Some(Promise::default());
         }
@@ -76,13 +90,15 @@ impl Readings {
                 Scope::Sensors => Depth::Nameplates,
                 Scope::Everything => Depth::Inforom,
             };
-            probe_driver(context, runtime, depth, patience)
+            prober(context, runtime, depth).probe(patience, || {
+                self.skimmed = self.a_job_waits.then(|| Skimmed::new(context, Instant::now() + patience / 4)).flatten();
+            })
         });
         // With the kernel's half of the driver there, a library that the config names and that is not is a typo.
         let paths = &context.config.paths;
         if let Driver::NoLibrary(why) = &probe.driver
             && paths.nvml != Paths::default().nvml
-            && paths.procfs.join("driver/nvidia/version").exists()
+            && has_kernel_module(paths)
         {
             probe.driver = Driver::OutOfReach(format!("paths.nvml is wrong: {why}"));
         }
@@ -91,18 +107,24 @@ impl Readings {
 
     pub fn read_log(&mut self, context: &Context, cursor: Cursor, deadline: Instant) {
         let path = &context.config.paths.kernel_log;
-        match KernelLog::open(path, cursor).and_then(|mut log| log.read(deadline)) {
+        let skimmed = self.skimmed.take().filter(|skimmed| skimmed.from == cursor);
+        let log = skimmed.map_or_else(|| KernelLog::open(path, cursor), |skimmed| Ok(skimmed.log));
+        match log.and_then(|mut log| log.read(deadline)) {
             Ok(batch) => {
                 if batch.has_pcie_errors() {
                     self.host.endpoints = sysfs::endpoints(&context.config.paths.sysfs);
                 }
                 self.log = Some(batch);
             }
-            Err(error) => self.unreadable.push((Check::KernelLog, format!("cannot read {}: {error}", path.display()))),
+            Err(error) => {
+                self.unreadable.push((Check::KernelLog, format!("cannot read {}: {error}", path.display())));
+                // A memory that is new must still learn where to go on from.
+                self.log.insert(Batch::default()).end = cursor;
+            }
         }
     }
 
-    pub fn judge(&self, context: &Context, jobs: &[Job], memory: &mut Memory) {
+    pub fn judge(&self, context: &Context, jobs: Option<&[Job]>, memory: &mut Memory) {
         let paths = &context.config.paths;
         let driver_is_absent = self.probe.as_ref().is_some_and(|probe| !matches!(probe.driver, Driver::Ready(_)));
         let observation = Observation {
@@ -114,23 +136,29 @@ impl Readings {
             probe: self.probe.as_ref(),
             log: self.log.as_ref(),
             promise: self.promise.as_ref(),
-            gpus_on_bus: self.promise.is_none()
-                && driver_is_absent
-                && sysfs::endpoints(&paths.sysfs).iter().any(|device| device.is_gpu),
+            gpus_on_bus: self.promise.is_none() && driver_is_absent && has_gpu_on_bus(paths),
             unreadable: &self.unreadable,
         };
         memory.observe(&observation, &context.config);
     }
 }
 
-pub fn probe_driver(context: &Context, runtime: &Path, depth: Depth, patience: Duration) -> Probe {
-    let prober = Prober {
-        program: &context.site.libexec.join("gpuvet-nvml"),
+pub fn prober<'a>(context: &'a Context, runtime: &'a Path, depth: Depth) -> Prober<'a> {
+    Prober {
+        program: context.site.libexec.join("gpuvet-nvml"),
         library: &context.config.paths.nvml,
         runtime,
         boot: &context.boot,
-        stop_after: context.config.probe.silent_after.max(context.config.probe.timeout),
+        stop_after: context.config.probe.longest_wait(),
+        reset_timeout: context.config.repair.reset_timeout,
         depth,
-    };
-    prober.probe(patience)
+    }
+}
+
+fn has_kernel_module(paths: &Paths) -> bool {
+    paths.procfs.join("driver/nvidia/version").exists()
+}
+
+fn has_gpu_on_bus(paths: &Paths) -> bool {
+    sysfs::endpoints(&paths.sysfs).iter().any(|device| device.is_gpu)
 }

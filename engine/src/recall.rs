@@ -1,73 +1,93 @@
-//! Loads and saves the node's memory, and carries on in the runtime directory while the state disk fails.
+//! Loads and saves the node's memory. The runtime directory has the copy that counts, and the store keeps it for the next boot.
 //!
 //! Forgetting would do harm: the log would be read again, and faults that an admin has answered would drain the node.
+//! So a state disk that fills, breaks, is deleted or is restored changes nothing that the node knows.
 
-use std::fs;
+use std::{fs, io};
 
+use gpuvet_model::kernel_log::Cursor;
 use gpuvet_model::memory::Memory;
 use gpuvet_node::store::Durability;
 use tracing::error;
 
 use crate::Context;
 
-/// Newer than the store's copy, which could not be written.
-const UNSAVED: &str = "memory.unsaved.json";
-/// Begun from nothing, because the store could not be read.
+const NEWEST: &str = "memory.json";
+/// Begun from nothing, because the store could not be read when this boot began.
 const SCRATCH: &str = "memory.scratch.json";
 
+#[derive(Default)]
 pub struct Recalled {
     pub memory: Memory,
     /// Why earlier faults may be missing.
     pub incomplete: Option<String>,
     /// Nothing at all is known, so what the log holds so far may have been answered.
     pub blank: bool,
-}
-
-pub fn unsaved(context: &Context) -> Option<Memory> {
-    spilled(context, UNSAVED)
-}
-
-fn spilled(context: &Context, name: &str) -> Option<Memory> {
-    serde_json::from_slice(&fs::read(context.runtime(name)).ok()?).ok()
+    /// How far the log was judged while the store was away.
+    settled: Option<Cursor>,
 }
 
 pub fn load(context: &Context) -> Recalled {
-    match unsaved(context).map_or_else(|| context.store(|store| store.memory()), Ok) {
-        Ok(memory) => Recalled { memory, incomplete: None, blank: false },
-        Err(error) => {
-            let scratch = spilled(context, SCRATCH);
-            Recalled {
-                blank: scratch.is_none(),
-                memory: scratch.unwrap_or_default(),
-                incomplete: Some(error.to_string()),
-            }
+    load_with(context, || context.store(|store| store.memory()).map_err(|error| error.to_string()))
+}
+
+pub fn load_with(context: &Context, stored: impl FnOnce() -> Result<Memory, String>) -> Recalled {
+    let whole = |memory| Recalled { memory, ..Recalled::default() };
+    if let Some(newest) = read_copy(context, NEWEST) {
+        return whole(newest);
+    }
+    match (stored(), read_copy(context, SCRATCH)) {
+        // The damaged store has been deleted.
+        (Ok(stored), Some(scratch)) if stored == Memory::default() => whole(scratch),
+        (Ok(stored), scratch) => {
+            Recalled { settled: scratch.and_then(|scratch| scratch.settled_cursor()), ..whole(stored) }
+        }
+        (Err(why), scratch) => {
+            Recalled { blank: scratch.is_none(), incomplete: Some(why), ..whole(scratch.unwrap_or_default()) }
         }
     }
 }
 
-/// Writes to the store, which outdates any copy in the runtime directory.
-pub fn commit(context: &Context, memory: &Memory, durability: Durability) -> anyhow::Result<()> {
-    context.store(|store| store.save_memory(memory, durability))?;
-    for name in [UNSAVED, SCRATCH] {
-        let _ = fs::remove_file(context.runtime(name));
-    }
-    Ok(())
+/// A copy is never flushed, so one from another boot may be older than the store's.
+fn read_copy(context: &Context, name: &str) -> Option<Memory> {
+    let memory: Memory = serde_json::from_slice(&fs::read(context.runtime(name)).ok()?).ok()?;
+    memory.cursor(&context.boot).map(|_| memory)
+}
+
+fn write_copy(context: &Context, name: &str, memory: &Memory) -> io::Result<()> {
+    let draft = context.runtime("memory.draft");
+    fs::write(&draft, serde_json::to_vec(memory)?)?;
+    fs::rename(&draft, context.runtime(name))
 }
 
 impl Recalled {
+    /// Where to go on reading the log.
+    pub fn cursor(&self, context: &Context) -> Cursor {
+        self.memory.cursor(&context.boot).or(self.settled).unwrap_or_default()
+    }
+
+    /// Changes nothing unless the store takes it.
+    pub fn commit(&self, context: &Context, durability: Durability) -> anyhow::Result<()> {
+        if let Some(why) = &self.incomplete {
+            anyhow::bail!("{why}");
+        }
+        context.store(|store| store.save_memory(&self.memory, durability))?;
+        if let Err(error) = write_copy(context, NEWEST, &self.memory) {
+            let copy = context.runtime(NEWEST);
+            error!("cannot write {}: {error}; checks go on from the state directory alone", copy.display());
+            // An older copy would hide what has just been stored.
+            let _ = fs::remove_file(copy);
+        }
+        let _ = fs::remove_file(context.runtime(SCRATCH));
+        Ok(())
+    }
+
     pub fn save(&self, context: &Context, durability: Durability) {
-        let (name, trouble) = match &self.incomplete {
-            Some(trouble) => (SCRATCH, trouble.clone()),
-            None => match commit(context, &self.memory, durability) {
-                Ok(()) => return,
-                Err(error) => (UNSAVED, error.to_string()),
-            },
-        };
-        let (path, draft) = (context.runtime(name), context.runtime("memory.draft"));
-        let json = serde_json::to_vec(&self.memory).map_err(std::io::Error::from);
-        match json.and_then(|json| fs::write(&draft, json)).and_then(|()| fs::rename(&draft, &path)) {
+        let Err(trouble) = self.commit(context, durability) else { return };
+        let name = if self.incomplete.is_some() { SCRATCH } else { NEWEST };
+        match write_copy(context, name, &self.memory) {
             Ok(()) => error!("{trouble}; checks go on, but a reboot would lose what they find"),
-            Err(error) => error!("{trouble}; nor can {} be written: {error}", path.display()),
+            Err(error) => error!("{trouble}; nor can {} be written: {error}", context.runtime(name).display()),
         }
     }
 }

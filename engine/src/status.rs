@@ -12,8 +12,7 @@ use gpuvet_model::reading::{Devices, Driver, Reading};
 use gpuvet_model::time::Monotonic;
 use gpuvet_node::store::{self, Store};
 
-use crate::flow::{self, Look, Scope};
-use crate::{Context, host_readings, outbox};
+use crate::{Context, Look, Scope, host_readings, look, outbox};
 
 const SLOW_READINGS: &str = "slow-readings.json";
 
@@ -21,7 +20,7 @@ pub fn read(context: &Context) -> Result<Status> {
     let (now, scratch) = (context.now(), tempfile::tempdir()?);
     let (look, slow) = thread::scope(|threads| {
         let slow = threads.spawn(|| slow_readings(context, scratch.path()));
-        (flow::look(context, Scope::Sensors), slow.join().unwrap_or_default())
+        (look(context, Scope::Sensors), slow.join().unwrap_or_default())
     });
     let (Look { probe, host, memory, checked, .. }, (firmware, of_tools)) = (look?, slow);
     let devices = match probe.map(|probe| probe.driver) {

@@ -1,8 +1,7 @@
 //! `gpuvet check`.
 
 use anyhow::Result;
-use gpuvet_engine::Context;
-use gpuvet_engine::flow::{self, Look, Scope};
+use gpuvet_engine::{Context, Look, Scope, look};
 use gpuvet_model::config::Mode;
 use gpuvet_model::finding::{Finding, Verdict};
 use gpuvet_model::id::GpuRef;
@@ -25,7 +24,7 @@ struct Report<'a> {
 }
 
 pub fn run(context: &Context, quick: bool) -> Result<Output> {
-    let Look { probe, memory, .. } = flow::look(context, if quick { Scope::Node } else { Scope::Everything })?;
+    let Look { probe, memory, .. } = look(context, if quick { Scope::Node } else { Scope::Everything })?;
     let devices = match probe.map(|probe| probe.driver) {
         Some(Driver::Ready(devices)) => devices,
         _ => Devices::default(),

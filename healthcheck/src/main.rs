@@ -37,7 +37,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 const WHERE_TO_START: &str = "`gpuvet check` judges this node, and `gpuvet doctor` checks the installation.
 
 Slurm runs gpuvet-prolog, gpuvet-epilog and gpuvet-healthcheck. The config is /etc/gpuvet/gpuvet.toml, and the state is in \
-/var/lib/gpuvet. PREFIX/share/doc/gpuvet has the manual, and in conf/gpuvet.toml every key.";
+/var/lib/gpuvet. share/doc/gpuvet, beside this program's directory, has the manual, and in conf/gpuvet.toml every key.";
 const NAGIOS: &str = "Exit status: 0 ok, 1 warn, 2 drain, 3 unknown or could not run";
 
 /// Keeps jobs off bad GPUs on a Slurm cluster.

@@ -91,8 +91,9 @@ pub fn run(context: &Context, arguments: &Arguments, as_json: bool) -> Result<Ou
         Some(file) => {
             let export = sacct::read(&Input::open(file)?, &arguments.source.dialect(), &[], None)?;
             export.ensure_jobs()?;
-            let period = arguments.source.period_of(export.history.span(), now)?;
-            notes.extend(source::beyond(&seconds(&period), &seconds(&export.history.span())));
+            let covered = export.history.span();
+            let period = arguments.source.period_of(covered.clone(), now)?;
+            notes.extend(source::beyond(&seconds(&period), &seconds(&covered)));
             (period, Ok(export))
         }
         None => {

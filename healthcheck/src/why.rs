@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use gpuvet_engine::Context;
-use gpuvet_engine::flow::{self, Scope};
+use gpuvet_engine::{Context, Scope, job_decisions, look};
 use gpuvet_model::config::Mode;
 use gpuvet_model::finding::{Finding, one_line, printable};
 use gpuvet_model::ledger::Fault;
@@ -73,14 +72,14 @@ pub fn run(context: &Context, node: Option<&str>) -> Result<Output> {
         Err(error) => return Err(error.into()),
     }
     if report.local {
-        let memory = flow::look(context, Scope::Node)?.memory;
+        let memory = look(context, Scope::Node)?.memory;
         let faults = memory.ledger.faults().into_iter().map(|fault| (fault.raised_finding(), Some(fault)));
         let all = faults.chain(memory.unknown.iter().map(|finding| (finding.clone(), None)));
         report.findings =
             all.map(|(finding, fault)| explain(context, &memory, report.slurm.as_ref(), &finding, fault)).collect();
         report.silences = silence::list(&memory);
         report.caps = memory.caps().into();
-        report.jobs = flow::job_decisions(context).into_iter().map(Weighed::from).collect();
+        report.jobs = job_decisions(context).into_iter().map(Weighed::from).collect();
         report.decisions =
             memory.standing.decisions.into_iter().map(|(at, what)| Decision { at: at.to_string(), what }).collect();
     }

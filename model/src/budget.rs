@@ -35,6 +35,13 @@ impl Fleet {
         share.max(budget.at_least).min(budget.at_most.unwrap_or(u32::MAX)) as usize
     }
 
+    /// A count loads every node, and a bad upgrade has them all counting. This holds them to about two a second in all.
+    pub fn between_counts(&self, now: UnixTime) -> Duration {
+        const SMALL: u32 = 20;
+        // The clock's last digits spread out the nodes that began together.
+        Duration::from_millis(250 + now.0 % 500) * self.nodes.saturating_sub(SMALL)
+    }
+
     /// The nodes that count against the budget, first come first.
     pub fn spenders(&self) -> Vec<&str> {
         let counts =

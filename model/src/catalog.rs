@@ -49,6 +49,7 @@ pub fn next_step(finding: &Finding) -> String {
 fn remedy_in_words(finding: &Finding) -> String {
     match (finding.remedy, finding.gpu.as_ref().and_then(|gpu| gpu.index)) {
         _ if finding.check == Check::Flapping => "Find out why it keeps failing, then resume the node".into(),
+        _ if finding.check == Check::State => "Run `gpuvet doctor`, which prints the fix".into(),
         (Remedy::Reset, Some(index)) => {
             format!("Once the node is empty, run `nvidia-smi --gpu-reset -i {index}`, or reboot")
         }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::config::{CommentField, Config, Mode, Permit};
+use crate::finding::{Check, Finding};
 use crate::gres::lines::value;
 use crate::gres::{Allocation, Promise};
 use crate::id::GpuIdentity;
@@ -19,10 +20,16 @@ pub struct Installation<'a> {
     pub built_for: Result<String, String>,
     pub slurm_release: Option<String>,
     pub slurmctld: Result<(), String>,
-    pub slurmdbd: Result<(), String>,
-    pub hub: Result<(), String>,
+    /// `None` on a node that leaves its comments to a hub.
+    pub slurmdbd: Option<Result<(), String>>,
+    /// `None` if there is no hub, or this user may not write to it.
+    pub hub: Option<Result<(), String>>,
     pub kernel_log: Result<(), String>,
-    pub state: Result<(), String>,
+    /// With the fix.
+    pub state: Result<(), (String, String)>,
+    pub programs: Result<(), String>,
+    pub watcher_is_stuck: bool,
+    pub findings: &'a [Finding],
     pub site_checks: Result<(), String>,
     pub promise: Result<Option<&'a Promise>, String>,
     pub gpus: &'a [&'a GpuIdentity],
@@ -48,7 +55,13 @@ fn grave(what: impl Into<String>, fix: impl Into<String>) -> Option<Problem> {
 }
 
 fn mild(what: impl Into<String>, fix: impl Into<String>) -> Option<Problem> {
-    grave(what, fix).map(|problem| Problem { grave: false, ..problem })
+    grave(what, fix).map(Problem::mildly)
+}
+
+impl Problem {
+    fn mildly(self) -> Self {
+        Self { grave: false, ..self }
+    }
 }
 
 impl Installation<'_> {
@@ -58,6 +71,7 @@ impl Installation<'_> {
         let observing = (self.config.mode == Mode::Observe)
             .then(|| mild("observe mode drains nothing", "gpuvet.toml: mode = \"enforce\""));
         let checks = [
+            ("programs", unless(&self.programs, "install gpuvet again")),
             ("release", self.release()),
             ("job hooks", self.job_hooks()),
             ("health check", self.health_check()),
@@ -85,9 +99,15 @@ impl Installation<'_> {
                     "AccountingStorageTRES",
                     "gres/gpu",
                     "sacct does not say which jobs had GPUs, so reports lack them",
-                ),
+                )
+                .map(Problem::mildly),
             ),
-            ("hub", unless(&self.hub, "on the host that hub.node names, start slurmd and `gpuvet hub`")),
+            (
+                "hub",
+                self.hub.as_ref().and_then(|hub| {
+                    unless(hub, "make hub.node a host's name in Slurm, and there start slurmd and `gpuvet hub`")
+                }),
+            ),
             ("comment field", self.comment_field()),
             ("gres.conf", self.gres()),
             (
@@ -97,12 +117,26 @@ impl Installation<'_> {
                     &format!("run as root; in a container, pass in {}", paths.kernel_log.display()),
                 ),
             ),
-            ("state", unless(&self.state, &format!("run as root, and make {} writable", paths.state.display()))),
+            ("driver", self.driver()),
+            ("state", self.state.as_ref().err().and_then(|(why, fix)| grave(why, fix))),
+            ("watcher", grave("it does not answer", "pkill -KILL gpuvet-watcher").filter(|_| self.watcher_is_stuck)),
             ("site checks", unless(&self.site_checks, "gpuvet.toml: correct its command, or make that executable")),
             ("actions", self.actions()),
             ("mode", observing.flatten()),
         ];
-        checks.into_iter().map(|(check, problem)| Diagnosis { check, problem }).collect()
+        let diagnoses = checks.into_iter().map(|(check, problem)| Diagnosis { check, problem });
+        diagnoses.filter(|diagnosis| !self.is_untried(diagnosis)).collect()
+    }
+
+    /// What was not tried must not read as `ok`.
+    fn is_untried(&self, Diagnosis { check, problem }: &Diagnosis) -> bool {
+        match *check {
+            // The missing program may be the one that asks.
+            "slurmctld" => problem.is_some() && self.programs.is_err(),
+            "slurmdbd" => problem.is_none() && self.slurmdbd.is_none(),
+            "hub" => self.hub.is_none(),
+            _ => false,
+        }
     }
 
     /// Slurm takes the last of several.
@@ -137,6 +171,11 @@ impl Installation<'_> {
             )
             .filter(|_| ours != theirs),
         }
+    }
+
+    fn driver(&self) -> Option<Problem> {
+        let trouble = self.findings.iter().find(|finding| finding.check == Check::Driver)?;
+        mild(format!("no GPU can be checked: {trouble}"), "gpuvet.toml: correct paths.nvml, or see `gpuvet check`")
     }
 
     /// What `policy.actions` needs of Slurm.
@@ -230,7 +269,7 @@ impl Installation<'_> {
         }
         let port = Some(self.setting("AccountingStoragePort")).filter(|port| !port.is_empty()).unwrap_or("6819");
         grave(
-            self.slurmdbd.as_ref().err()?,
+            self.slurmdbd.as_ref()?.as_ref().err()?,
             format!("start slurmdbd, and let this node reach {}:{port}", self.setting("AccountingStorageHost")),
         )
     }
@@ -301,10 +340,13 @@ mod tests {
             built_for: Ok("24.11".into()),
             slurm_release: Some("24.11".into()),
             slurmctld: Ok(()),
-            slurmdbd: Ok(()),
-            hub: Ok(()),
+            slurmdbd: Some(Ok(())),
+            hub: None,
             kernel_log: Ok(()),
             state: Ok(()),
+            programs: Ok(()),
+            watcher_is_stuck: false,
+            findings: &[],
             site_checks: Ok(()),
             promise: Ok(promised.as_ref()),
             gpus: &[&gpu],
@@ -352,7 +394,7 @@ mod tests {
         let cases: [(&str, Change, &str); 7] = [
             ("policy.actions = ['reboot']", |_| (), "slurm.conf: RebootProgram="),
             ("", |site| site.slurm_release = Some("25.05".into()), "make install SLURM_PREFIX=<where Slurm 25.05"),
-            ("", |site| site.slurmdbd = Err("refused".into()), "start slurmdbd, and let this node reach db:6819"),
+            ("", |site| site.slurmdbd = Some(Err("refused".into())), "start slurmdbd, and let this node reach db:6819"),
             ("", |site| site.kernel_log = Err("denied".into()), "run as root; in a container, pass in /dev/kmsg"),
             ("", |site| site.promise = Ok(None), "gres.conf: Name=gpu File=/dev/nvidia[0]"),
             ("", |site| site.gpus = &[], "gres.conf: "),

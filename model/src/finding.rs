@@ -95,9 +95,10 @@ impl Check {
     /// Reports that something happened, and not how things stand. So passing later clears nothing.
     pub fn is_event(self) -> bool {
         use Check::*;
-        let logged = matches!(self, Xid | XidRepeats | Sxid | Aer | Edac | Mce | Nic | Nvme);
         let counted = matches!(self, EccUncorrectable | EccCorrected | NvLinkErrors | NvLinkCrcHourly | PcieReplays);
-        logged || counted || matches!(self, PortFlaps | PortErrors | AerRate | EdacRate | Diag | KnownBad | Flapping)
+        matches!(self, Xid | XidRepeats | Sxid | Aer | Edac | Mce | Nic | Nvme)
+            || counted
+            || matches!(self, PortFlaps | PortErrors | AerRate | EdacRate | Diag | KnownBad | Flapping)
     }
 
     /// Lower power would help.
@@ -146,6 +147,24 @@ impl Verdict {
             Self::Drain => 2,
             Self::Unknown => 3,
         }
+    }
+}
+
+/// The causes that decisions go by. Drain reasons and stored faults have them, so their spelling is fixed.
+pub(crate) mod cause {
+    pub const INIT_FAILED: &str = "init";
+    pub const OFF_BUS: &str = "off bus";
+
+    pub fn xid(code: u32) -> String {
+        format!("Xid {code}")
+    }
+
+    pub fn gpus_present(present: usize, promised: usize) -> String {
+        format!("{present} of {promised} GPUs")
+    }
+
+    pub fn is_no_gpu_present(cause: &str) -> bool {
+        cause.starts_with("0 of ")
     }
 }
 
@@ -207,8 +226,8 @@ impl Finding {
     pub fn is_software(&self) -> bool {
         match self.check {
             Check::Driver => true,
-            Check::Xid => self.cause == crate::ledger::INIT_FAILED,
-            Check::GpuCount => self.cause.starts_with("0 of "),
+            Check::Xid => self.cause == cause::INIT_FAILED,
+            Check::GpuCount => cause::is_no_gpu_present(&self.cause),
             Check::Fabric => self.first_remedy() == Remedy::Reboot,
             _ => false,
         }
@@ -216,8 +235,7 @@ impl Finding {
 
     /// Whether draining for this counts against the fleet's budget: it may strike many nodes, or may be a false alarm.
     pub fn is_under_budget(&self) -> bool {
-        self.is_software()
-            || self.severity == Severity::Degraded && !matches!(self.check, Check::Flapping | Check::Drill)
+        self.is_software() || self.severity == Severity::Degraded && self.check != Check::Drill
     }
 
     /// A needed reboot (as for a lost GPU) and a fabric fault break every GPU job. So may a fault on an unknown GPU.

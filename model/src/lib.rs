@@ -20,7 +20,6 @@ pub mod finding;
 pub mod fleet;
 pub mod goodput;
 pub mod gres;
-pub mod history;
 pub mod host;
 pub mod hostlist;
 pub mod id;
@@ -42,6 +41,7 @@ pub mod silence;
 pub mod stats;
 mod table;
 pub mod time;
+pub mod trend;
 pub mod xid;
 
 #[cfg(test)]

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::history::Streak;
-use crate::time::{Moment, Monotonic, UnixTime};
+use crate::time::{Moment, Monotonic, Streak, UnixTime};
 
 pub const HOUR: Duration = Duration::from_hours(1);
 pub const DAY: Duration = Duration::from_hours(24);

@@ -94,7 +94,7 @@ impl<'a> Scan<'a> {
             probe: None,
             log: Some(&batch),
             host: &Host::default(),
-            jobs: &[],
+            jobs: None,
             promise: None,
             gpus_on_bus: true,
             unreadable: &[],

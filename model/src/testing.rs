@@ -112,6 +112,7 @@ pub struct Node {
     pub memory: Memory,
     pub host: Host,
     pub jobs: Vec<Job>,
+    pub store_is_unreadable: bool,
     lost: Vec<Unreadable>,
     log: Batch,
 }
@@ -128,6 +129,7 @@ impl Node {
             memory: Memory::default(),
             host: Host::default(),
             jobs: Vec::new(),
+            store_is_unreadable: false,
             lost: Vec::new(),
             log: Batch::default(),
         }
@@ -214,7 +216,7 @@ impl Node {
             gpus_on_bus: false,
             node: "n1",
             host: &self.host,
-            jobs: &self.jobs,
+            jobs: (!self.store_is_unreadable).then_some(&self.jobs),
             unreadable: &[],
         };
         self.memory.observe(&seen, &self.config);

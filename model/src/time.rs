@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::BootId;
 
-/// Wall-clock time in milliseconds since 1970. It can jump, so it only labels things and matches them to Slurm's rows.
+/// Wall-clock time in milliseconds since 1970. It can jump, so it times only what must outlast a boot or be compared between machines.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UnixTime(pub u64);
 
@@ -62,6 +62,22 @@ pub struct Monotonic(pub u64);
 impl Monotonic {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// An unbroken run of probes that all saw the same thing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streak(Option<(Monotonic, Monotonic)>);
+
+impl Streak {
+    /// Two sightings further apart than this say nothing about the time between them.
+    const LONGEST_GAP: Duration = Duration::from_mins(10);
+
+    /// How long it has lasted, if it is seen now.
+    pub fn advance(&mut self, seen: bool, now: Monotonic) -> Option<Duration> {
+        let unbroken = self.0.filter(|&(_, last)| now.since(last) <= Self::LONGEST_GAP);
+        self.0 = seen.then(|| (unbroken.map_or(now, |(first, _)| first), now));
+        self.0.map(|(first, _)| now.since(first))
     }
 }
 

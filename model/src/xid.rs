@@ -6,6 +6,7 @@ use crate::rules::recovery_action;
 
 const TABLE: &str = include_str!("../data/xid.tsv");
 
+pub const POWER_CABLE: u32 = 54;
 pub const OFF_THE_BUS: u32 = 79;
 /// Uncorrectable memory errors: one that stops the program that it hit, and one that may have spread.
 pub const CONTAINED: u32 = 94;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use gpuvet_model::time::UnixTime;
-use rusqlite::{Connection, OpenFlags, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, Transaction, TransactionBehavior};
 
 use crate::wait;
 
@@ -22,6 +22,26 @@ pub enum Error {
     Value(#[from] serde_json::Error),
     #[error("it is in format {0}, from a newer gpuvet")]
     Newer(u32),
+}
+
+impl Error {
+    /// What to do about it, where the database is `file`.
+    pub fn advice(&self, file: &Path) -> Option<String> {
+        let code = if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None };
+        let file = file.display();
+        match (self, code) {
+            (Self::Newer(_), _) => Some(format!("install that again, or move {file}* aside")),
+            (Self::Value(_), _) | (_, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) => {
+                Some(format!("move {file}* aside, and see Recover in the runbook"))
+            }
+            (_, Some(ErrorCode::DiskFull)) => Some("make room on that disk".into()),
+            _ => None,
+        }
+    }
+
+    pub fn explained(&self, file: &Path) -> String {
+        self.advice(file).map_or_else(|| self.to_string(), |advice| format!("{self}; {advice}"))
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

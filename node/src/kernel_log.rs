@@ -5,38 +5,43 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use gpuvet_model::kernel_log::{Batch, Cursor, Parser, Record};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use crate::wait;
 
 /// The kernel's limit for one record. A longer line in a file is taken in pieces.
 const LONGEST_RECORD: usize = 8192;
 /// For a file that has been rotated, or whose changes the kernel does not report.
-const FILE_RECHECK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const RECHECK: Duration = Duration::from_secs(1);
+const GATHER_BURST: Duration = Duration::from_millis(5);
 
 pub struct KernelLog {
     source: Source,
     cursor: Cursor,
     parser: Parser,
-    /// For a file, from the first wait on.
-    changes: Option<OwnedFd>,
-    is_at_end: bool,
 }
 
 enum Source {
-    Device(File),
-    /// Opened for each read, as it may be rotated.
-    File(PathBuf),
+    /// /dev/null, as some containers have it, has an end and is always ready.
+    Device { file: File, has_an_end: bool },
+    /// Opened for each read, as it may be rotated. It is watched from the first wait on.
+    File { path: PathBuf, changes: Option<OwnedFd> },
 }
 
 impl KernelLog {
     pub fn open(path: &Path, cursor: Cursor) -> io::Result<Self> {
         let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
-        let source = if file.metadata()?.is_file() { Source::File(path.into()) } else { Source::Device(file) };
-        Ok(Self { source, cursor, parser: Parser::default(), changes: None, is_at_end: false })
+        let source = if file.metadata()?.is_file() {
+            Source::File { path: path.into(), changes: None }
+        } else {
+            Source::Device { file, has_an_end: false }
+        };
+        Ok(Self { source, cursor, parser: Parser::default() })
     }
 
     /// What has been logged since the last read, or as much of it as fits in a batch and the time.
@@ -44,8 +49,8 @@ impl KernelLog {
         let mut reader = Reader { batch: Batch::default(), parser: &mut self.parser, deadline };
         reader.batch.end = self.cursor;
         match &mut self.source {
-            Source::Device(device) => self.is_at_end = reader.records(device)?,
-            Source::File(path) => reader.lines(File::open(path)?)?,
+            Source::Device { file, has_an_end } => *has_an_end = reader.records(file)?,
+            Source::File { path, .. } => reader.lines(File::open(path)?)?,
         }
         self.cursor = reader.batch.end;
         Ok(reader.batch)
@@ -53,26 +58,26 @@ impl KernelLog {
 
     /// Returns when there may be more to read.
     pub fn wait(&mut self) {
-        // Whatever the outcome of a call, the caller reads next.
-        let has_news = match (&self.source, &self.changes) {
-            // /dev/null, as some containers have it, is always ready.
-            (Source::Device(_), _) if self.is_at_end => poll(&mut [], Some(&FILE_RECHECK)).is_err(),
-            (Source::Device(device), _) => poll(&mut [PollFd::new(device, PollFlags::IN)], None) != Ok(0),
-            (Source::File(_), Some(changes)) => {
-                let _ = poll(&mut [PollFd::new(changes, PollFlags::IN)], Some(&FILE_RECHECK));
-                rustix::io::read(changes, &mut [0; 1024]).is_ok()
+        let has_news = match &mut self.source {
+            Source::Device { has_an_end: true, .. } => return thread::sleep(RECHECK),
+            Source::Device { file, .. } => wait::readable(file, None),
+            Source::File { path, changes: Some(changes) } => {
+                let has_news = wait::readable(&changes, Some(RECHECK));
+                let _ = rustix::io::read(&changes, &mut [0; 1024]);
+                // It may be a new file by now.
+                let _ = inotify::add_watch(changes, &*path, WatchFlags::MODIFY);
+                has_news
             }
-            (Source::File(_), None) => {
-                self.changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-                self.changes.is_none() && poll(&mut [], Some(&FILE_RECHECK)).is_err()
+            // The caller reads again before it waits on the watch, so no change is missed.
+            Source::File { path, changes } => {
+                *changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+                let Some(changes) = changes else { return thread::sleep(RECHECK) };
+                let _ = inotify::add_watch(changes, &*path, WatchFlags::MODIFY);
+                false
             }
         };
-        if let (Source::File(path), Some(changes)) = (&self.source, &self.changes) {
-            let _ = inotify::add_watch(changes, path, WatchFlags::MODIFY);
-        }
         if has_news {
-            // Gathers a burst into one batch.
-            std::thread::sleep(Duration::from_millis(5));
+            thread::sleep(GATHER_BURST);
         }
     }
 }
@@ -187,6 +192,24 @@ mod tests {
             std::fs::write(file.path(), content).unwrap();
             let batch = KernelLog::open(file.path(), cursor).unwrap().read(later()).unwrap();
             assert_eq!(codes(&batch, &mut cursor), expected, "{content}");
+        }
+    }
+
+    #[test]
+    fn a_device_wakes_its_reader_for_each_record() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("kmsg");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        let mut kernel = File::options().read(true).write(true).open(&path).unwrap();
+        let (mut log, mut cursor) = (KernelLog::open(&path, Cursor::default()).unwrap(), Cursor::default());
+        for (sequence, code) in [(1, 13), (2, 79)] {
+            assert!(log.read(later()).unwrap().is_empty());
+            let batch = thread::scope(|threads| {
+                threads.spawn(|| io::Write::write_all(&mut kernel, xid(sequence, code).as_bytes()).unwrap());
+                log.wait();
+                log.read(later()).unwrap()
+            });
+            assert_eq!(codes(&batch, &mut cursor), [code]);
         }
     }
 

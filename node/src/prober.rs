@@ -4,13 +4,13 @@
 //! and the second is its process id. A child that gets an answer stores it in `probe.json` and empties the lock file.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuvet_model::id::BootId;
 use gpuvet_model::reading::{Driver, Probe};
@@ -23,15 +23,18 @@ use crate::{host, nvml, wait};
 
 const LOCK: &str = "probe.lock";
 pub const SAMPLER_LOCK: &str = "sampler.lock";
+/// Held by the program that resets a GPU. The file's time is when that began.
+pub const RESET_LOCK: &str = "reset.lock";
 const ANSWER: &str = "probe.json";
 
 pub struct Prober<'a> {
-    pub program: &'a Path,
+    pub program: PathBuf,
     pub library: &'a Path,
     pub runtime: &'a Path,
     pub boot: &'a BootId,
     /// A child this old is asked to stop, and one twice as old is killed.
     pub stop_after: Duration,
+    pub reset_timeout: Duration,
     pub depth: Depth,
 }
 
@@ -51,39 +54,59 @@ struct Started {
 }
 
 impl Prober<'_> {
-    /// Waits no longer than until the outstanding probe is `patience` old.
-    pub fn probe(&self, patience: Duration) -> Probe {
-        let asked = host::monotonic();
-        let (mut started_one, mut has_waited) = (false, false);
-        let outcome = wait::until(Instant::now() + patience, || {
-            // Only an answer that came after the question will do, so at first there is none to read.
-            let since = std::mem::replace(&mut has_waited, true).then_some(asked);
-            self.step(since, patience, &mut started_one).transpose()
-        });
-        match outcome {
-            Some(Ok(probe)) => probe,
-            Some(Err(error)) => now(Driver::OutOfReach(format!("cannot probe in {}: {error}", self.runtime.display()))),
-            None => self.silence(),
-        }
+    /// Waits no longer than until the outstanding probe is `patience` old. `meanwhile` runs once that has started.
+    pub fn probe(&self, patience: Duration, meanwhile: impl FnOnce()) -> Probe {
+        self.try_probe(patience, meanwhile).unwrap_or_else(|error| {
+            now(Driver::OutOfReach(format!("cannot probe in {}: {error}", self.runtime.display())))
+        })
     }
 
-    fn step(&self, asked: Option<Monotonic>, patience: Duration, started_one: &mut bool) -> io::Result<Option<Probe>> {
-        let Some(lock) = wait::try_lock(&self.runtime.join(LOCK))? else {
-            let Some((started, child)) = self.unanswered() else { return Ok(None) };
-            let age = host::monotonic().since(started.at);
-            if age >= self.stop_after {
-                // The lock is held, so the id is still that child's.
-                let _ = kill_process(child, if age >= self.stop_after * 2 { Signal::KILL } else { Signal::TERM });
+    fn try_probe(&self, patience: Duration, meanwhile: impl FnOnce()) -> io::Result<Probe> {
+        let (asked, deadline) = (host::monotonic(), Instant::now() + patience);
+        let lock = match wait::try_lock(&self.runtime.join(LOCK))? {
+            Some(lock) => lock,
+            None => {
+                let Some(lock) = self.outlast_child(patience, deadline)? else { return Ok(self.silence()) };
+                match self.answer_since(asked) {
+                    Some(shared) => return Ok(shared),
+                    None => lock,
+                }
             }
-            return Ok((age >= patience).then(|| self.silence()));
         };
-        if let Some(probe) = asked.and_then(|asked| self.answer_since(asked)) {
-            return Ok(Some(probe));
+        if self.is_resetting()? {
+            return Ok(now(Driver::OutOfReach("a GPU is being reset".into())));
         }
-        if std::mem::replace(started_one, true) {
-            return Ok(Some(self.silence()));
+        let doorbell = self.start(lock)?;
+        meanwhile();
+        wait::readable(doorbell, Some(deadline.saturating_duration_since(Instant::now())));
+        let lock = self.outlast_child(patience, deadline)?;
+        Ok(lock.and_then(|_held| self.answer_since(asked)).unwrap_or_else(|| self.silence()))
+    }
+
+    /// A reset can outlive the watcher that was holding probes off. One that has hung must not hide a hung driver.
+    fn is_resetting(&self) -> io::Result<bool> {
+        let lock = self.runtime.join(RESET_LOCK);
+        let age = fs::metadata(&lock).and_then(|file| file.modified()).ok().and_then(|began| began.elapsed().ok());
+        Ok(age.is_some_and(|age| age < self.reset_timeout) && wait::try_lock(&lock)?.is_none())
+    }
+
+    /// The lock, once the child that has it lets go. `None` if that takes too long.
+    fn outlast_child(&self, patience: Duration, deadline: Instant) -> io::Result<Option<File>> {
+        let settled = wait::until(deadline, || match wait::try_lock(&self.runtime.join(LOCK)) {
+            Ok(None) => (self.hurry_child()? >= patience).then_some(Ok(None)),
+            outcome => Some(outcome),
+        });
+        settled.unwrap_or(Ok(None))
+    }
+
+    /// Stops one that is overdue, and returns its age. The lock must be held, so that the id is still that child's.
+    fn hurry_child(&self) -> Option<Duration> {
+        let (started, child) = self.unanswered()?;
+        let age = host::monotonic().since(started.at);
+        if age >= self.stop_after {
+            let _ = kill_process(child, if age >= self.stop_after * 2 { Signal::KILL } else { Signal::TERM });
         }
-        self.start(lock).map(|()| None)
+        Some(age)
     }
 
     fn answer_since(&self, asked: Monotonic) -> Option<Probe> {
@@ -112,7 +135,8 @@ impl Prober<'_> {
         })
     }
 
-    fn start(&self, mut lock: File) -> io::Result<()> {
+    /// Returns a pipe that can be read once the child has answered or died.
+    fn start(&self, mut lock: File) -> io::Result<PipeReader> {
         let at = host::monotonic();
         let silent_since = self.unanswered().map_or(at, |(earlier, _)| earlier.silent_since);
         lock.set_len(0)?;
@@ -120,15 +144,15 @@ impl Prober<'_> {
             (serde_json::to_string(&Started { boot: self.boot.clone(), at, silent_since })? + "\n").as_bytes(),
         )?;
         // Slurm waits for a hook's output to close, and then kills its process group.
-        let mut command = Command::new(self.program);
+        let (mut command, (doorbell, button)) = (Command::new(&self.program), io::pipe()?);
         command.arg(self.depth.mode()).args([self.library, self.runtime]).process_group(0);
         let mut child = command
             .stdin(lock)
-            .stdout(Stdio::null())
+            .stdout(button)
             .stderr(Stdio::null())
             .spawn()
             .map_err(|error| io::Error::other(format!("{}: {error}", self.program.display())))?;
-        std::thread::Builder::new().spawn(move || child.wait()).map(drop)
+        std::thread::Builder::new().spawn(move || child.wait()).map(|_| doorbell)
     }
 }
 
@@ -139,6 +163,7 @@ pub fn hold_off(runtime: &Path, deadline: Instant) -> io::Result<[File; 2]> {
     let (sampler, probe) = (lock(SAMPLER_LOCK)?, lock(LOCK)?);
     // Whoever finds it locked would take a dead child's id for that of a live one.
     probe.set_len(0)?;
+    File::create(runtime.join(RESET_LOCK))?.set_modified(SystemTime::now())?;
     Ok([sampler, probe])
 }
 
@@ -158,5 +183,6 @@ pub fn answer(library: &Path, runtime: &Path, depth: Depth, stop: &AtomicBool) -
         serde_json::to_vec(&Answer { library: library.into(), depth, probe: now(driver) })?,
     )?;
     // NVML is closed, so nobody need wait for this process to end.
-    lock.unlock()
+    lock.unlock()?;
+    io::stdout().write_all(b"\n")
 }

@@ -52,7 +52,7 @@ fn begin(hook: &Hook, id: u32) -> Outcome {
     let mig_minors = &mig_minors.and_then(Result::ok).unwrap_or_default();
     let (gpus, portions) =
         Allocation { positions: &positions, visible: &visible, mig_minors }.resolve(pass.promise.as_ref(), &known);
-    let refusal = policy::refusal(&pass.memory, &gpus, pass.slurm_answered != Some(false));
+    let refusal = policy::refusal(&pass.memory, &gpus, pass.knows_of_resumes());
     if gpus.contains(&None) {
         warn!("job {id}: cannot tell which GPUs are at positions {positions} of Slurm's list");
     }

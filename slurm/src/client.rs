@@ -23,8 +23,8 @@ const ANSWER: [&str; 2] = ["{\"Ok\":", "{\"Err\":"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot run {}: {source}", helper.display())]
-    Start { helper: PathBuf, source: io::Error },
+    #[error("cannot run {}: {error}", helper.display())]
+    Start { helper: PathBuf, error: io::Error },
     #[error("Slurm did not answer in time")]
     Timeout,
     #[error("the Slurm helper stopped: {0}")]
@@ -157,7 +157,7 @@ impl Client {
         let mut helper = match self.helper.take() {
             Some(helper) => helper,
             None => Helper::start(&self.program, self.slurm_conf.as_deref())
-                .map_err(|source| Error::Start { helper: self.program.clone(), source })?,
+                .map_err(|error| Error::Start { helper: self.program.clone(), error })?,
         };
         let answer = helper.ask(request, deadline)?;
         let answer: Result<T, String> =

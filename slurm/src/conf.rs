@@ -13,8 +13,8 @@ const DEEPEST_INCLUDE: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {}: {source}", path.display())]
-    Read { path: PathBuf, source: io::Error },
+    #[error("cannot read {}: {error}", path.display())]
+    Read { path: PathBuf, error: io::Error },
     #[error("{} includes itself", .0.display())]
     IncludeLoop(PathBuf),
     #[error("gres.conf: {0}")]
@@ -87,7 +87,7 @@ impl Reader<'_> {
         if depth > DEEPEST_INCLUDE {
             return Err(Error::IncludeLoop(path.into()));
         }
-        let bytes = fs::read(path).map_err(|source| Error::Read { path: path.into(), source })?;
+        let bytes = fs::read(path).map_err(|error| Error::Read { path: path.into(), error })?;
         let mut lines = Vec::new();
         for line in logical_lines(&String::from_utf8_lossy(&bytes)) {
             if let Some(name) = included(&line) {

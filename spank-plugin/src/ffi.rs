@@ -69,7 +69,9 @@ fn guarded(hook: impl FnOnce() -> Result<bool> + panic::UnwindSafe) -> c_int {
         // Through Slurm 24.11, a positive value would count as success.
         Ok(false) => -1,
         Err(trouble) => {
-            complain(&format!("{trouble}; the job goes on unchecked"));
+            let trouble = format!("{trouble}; the job goes on unchecked");
+            complain(&trouble);
+            crate::log_error(&trouble);
             0
         }
     }

@@ -24,6 +24,7 @@ make_devices() {
     mount -t tmpfs -o mode=755 dev "$1"
     mknod -m 666 "$1/null" c 1 3
     mknod -m 666 "$1/zero" c 1 5
+    mknod -m 666 "$1/full" c 1 7
     mknod -m 666 "$1/urandom" c 1 9
     mknod -m 666 "$1/tty" c 5 0
     mkdir -m 1777 "$1/shm" "$1/pts"
@@ -176,7 +177,27 @@ node() {
     done
 }
 
+# A user's manager with /run for its directory answers where PID 1 would, and leaves the machine's settings alone.
+start_systemd() {
+    mkdir -p /run/cgroups /run/systemd/system /sys/fs/cgroup
+    tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+    mount -t cgroup2 cgroups /run/cgroups
+    mktemp --directory /run/cgroups/gpuvet-lab-XXXXXX >/run/cgroup
+    (
+        echo 0 >"$(</run/cgroup)/cgroup.procs"
+        exec unshare --cgroup bash -c 'mount -t cgroup2 cgroups /sys/fs/cgroup
+            /usr/lib/systemd/systemd-journald & XDG_RUNTIME_DIR=/run exec /usr/lib/systemd/systemd --user --unit=basic.target'
+    ) </dev/null >>/lab/log/systemd.log 2>&1 &
+    wait_for test -S /run/systemd/journal/socket
+    wait_for systemctl is-active basic.target
+}
+
+stop_systemd() {
+    echo 1 >"$(</run/cgroup)/cgroup.kill"
+    wait_for find "$(</run/cgroup)" -type d -delete
+}
+
 case ${1-} in
-init | head | node | start | stop | crash | reboot | halt | boot | on) "$@" ;;
+init | head | node | start | stop | crash | reboot | halt | boot | on | start_systemd | stop_systemd) "$@" ;;
 *) sed -n 's/^#   //p' "$0" ;;
 esac

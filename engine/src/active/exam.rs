@@ -17,8 +17,8 @@ use gpuvet_node::nvml::Depth;
 use gpuvet_node::wait;
 
 use super::guard;
-use crate::flow::{self, Look, Scope, Trigger};
-use crate::{Context, act, commands, logging, outbox, readings, watcher};
+use crate::flow::{self, Trigger};
+use crate::{Context, Look, Scope, act, commands, logging, look, outbox, readings, watcher};
 
 /// Held while GPUs are under test. A prolog waits for it.
 pub const LOCK: &str = "diag.lock";
@@ -114,7 +114,7 @@ struct Examiner<'a> {
 
 impl Examiner<'_> {
     fn examine(&self, jobs: &[Job]) -> Result<Exam> {
-        let (context, before) = (self.context, flow::look(self.context, Scope::Job)?);
+        let (context, before) = (self.context, look(self.context, Scope::Job)?);
         let all = gpus_of(before.probe.as_ref())?;
         let (mut exam, mut gpus) = (Exam::default(), Vec::new());
         for gpu in all.iter().filter(|gpu| self.is_wanted(gpu, all, &before)) {
@@ -139,7 +139,7 @@ impl Examiner<'_> {
 
         let started = Instant::now();
         let mut subjects = self.load(&gpus);
-        let (after, took) = (flow::look(context, Scope::Job)?, started.elapsed());
+        let (after, took) = (look(context, Scope::Job)?, started.elapsed());
         for subject in &mut subjects {
             let now = gpus_of(after.probe.as_ref()).unwrap_or_default();
             subject.after = now.iter().find(|gpu| gpu.id.uuid == subject.before.id.uuid).cloned();
@@ -216,8 +216,8 @@ impl Examiner<'_> {
         let every = (span / HEAT_LOOKS).max(Duration::from_secs(1)).min(span / 10);
         let (started, mut looks) = (Instant::now(), Vec::new());
         while super::pause(every, over) {
-            let probe =
-                readings::probe_driver(self.context, self.runtime, Depth::Readings, self.context.hook_patience());
+            let probe = readings::prober(self.context, self.runtime, Depth::Readings)
+                .probe(self.context.hook_patience(), || ());
             let gpus = gpus_of(Some(&probe)).unwrap_or_default().iter();
             looks.extend(gpus.filter_map(|gpu| Some((gpu.id.uuid.clone(), Heat::of(gpu, started.elapsed())?))));
         }

@@ -3,16 +3,31 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const USUAL_LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Past the usual pause, work waits this many times less than it has been unfinished.
+const AGE_TO_PAUSE: u32 = 20;
 
 pub struct Backoff<K> {
     first_pause: Duration,
-    waiting: BTreeMap<K, (Instant, Duration)>,
+    longest_pause: Duration,
+    waiting: BTreeMap<K, Waiting>,
+}
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    since: Instant,
+    next: Instant,
+    pause: Duration,
 }
 
 impl<K: Ord + Copy> Backoff<K> {
     pub fn new(first_pause: Duration) -> Self {
-        Self { first_pause, waiting: BTreeMap::new() }
+        Self { first_pause, longest_pause: USUAL_LONGEST_PAUSE, waiting: BTreeMap::new() }
+    }
+
+    /// For work that piles up through an outage, and may never succeed.
+    pub fn for_a_backlog(first_pause: Duration) -> Self {
+        Self { longest_pause: Duration::from_hours(1), ..Self::new(first_pause) }
     }
 
     /// Of all the `unfinished` work, what to try now. New work is due at once, and each try doubles the pause.
@@ -20,19 +35,21 @@ impl<K: Ord + Copy> Backoff<K> {
         let mut due = Vec::new();
         let earlier = std::mem::take(&mut self.waiting);
         for key in unfinished {
-            let (mut next, mut pause) = earlier.get(&key).copied().unwrap_or((now, self.first_pause));
-            if next <= now {
+            let mut work =
+                earlier.get(&key).copied().unwrap_or(Waiting { since: now, next: now, pause: self.first_pause });
+            if work.next <= now {
                 due.push(key);
-                (next, pause) = (now + super::jittered(pause), (pause * 2).min(LONGEST_PAUSE));
+                let longest = ((now - work.since) / AGE_TO_PAUSE).clamp(USUAL_LONGEST_PAUSE, self.longest_pause);
+                (work.next, work.pause) = (now + super::jittered(work.pause), (work.pause * 2).min(longest));
             }
-            self.waiting.insert(key, (next, pause));
+            self.waiting.insert(key, work);
         }
         due
     }
 
     /// The time until more is due, or `most`.
     pub fn pause(&self, most: Duration) -> Duration {
-        self.waiting.values().map(|(next, _)| next.saturating_duration_since(Instant::now())).fold(most, Duration::min)
+        self.waiting.values().map(|work| work.next.saturating_duration_since(Instant::now())).fold(most, Duration::min)
     }
 }
 
@@ -49,5 +66,15 @@ mod tests {
         assert_eq!(due(&[1], 6), [1]);
         assert_eq!(due(&[1, 2], 13), [2]);
         assert_eq!(due(&[1], 17), [1]);
+    }
+
+    #[test]
+    fn a_backlog_is_tried_less_as_it_ages() {
+        let tries_in_a_day = |mut backoff: Backoff<()>| {
+            let start = Instant::now();
+            (0..86_400).filter(|&second| !backoff.due([()], start + Duration::from_secs(second)).is_empty()).count()
+        };
+        assert!(tries_in_a_day(Backoff::new(Duration::from_secs(2))) > 2000);
+        assert!((90..140).contains(&tries_in_a_day(Backoff::for_a_backlog(Duration::from_secs(2)))));
     }
 }

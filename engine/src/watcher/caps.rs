@@ -42,7 +42,7 @@ fn power_limit(context: &Context, gpu: &GpuUuid, change: Option<(Milliwatts, Mil
     let request = serde_json::to_string(&LimitRequest { gpu: gpu.clone(), change })?;
     let arguments = ["limit".as_ref(), context.config.paths.nvml.as_os_str(), request.as_ref()];
     let (program, lock) = (context.site.libexec.join("gpuvet-nvml"), context.runtime("limit.lock"));
-    let patience = context.config.probe.silent_after.max(context.config.probe.timeout);
+    let patience = context.config.probe.longest_wait();
     tool::succeeded(tool::run(program, &arguments, &lock, patience))
         .and_then(|output| serde_json::from_str(&output).map_err(|error| error.to_string())?)
         .map_err(|why| anyhow!("cannot change the power limit of {}: {why}", gpu.short()))

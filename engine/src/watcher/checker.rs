@@ -13,8 +13,8 @@ use gpuvet_node::kernel_log::KernelLog;
 
 use super::backoff::Backoff;
 use super::{Bells, jittered};
-use crate::flow::{self, Scope, Trigger};
-use crate::{Context, recall};
+use crate::flow::{self, Trigger};
+use crate::{Context, Scope, recall};
 
 /// A flood of lines makes no more passes, and so calls to slurmctld, than this allows.
 const BETWEEN_EVENT_PASSES: Duration = Duration::from_millis(250);
@@ -26,7 +26,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(5);
 /// This reader only rings the alarm. The pass reads from the stored cursor, so a failed one loses nothing.
 pub fn follow_log(context: &Context, bells: &Bells) {
     loop {
-        let cursor = recall::load(context).memory.cursor(&context.boot);
+        let cursor = recall::load(context).cursor(context);
         if let Ok(mut log) = KernelLog::open(&context.config.paths.kernel_log, cursor) {
             let mut flood_until = Instant::now();
             while let Ok(batch) = log.read(Instant::now() + BETWEEN_EVENT_PASSES) {

@@ -28,7 +28,7 @@ pub fn run(context: &Context, bell: &Receiver<()>, bells: &Bells) {
     report(orphans::end_orphans(context, &mut context.slurm(), Duration::from_secs(2)));
     let _ = metering.send(metering::Event::JobsChanged);
     let mut next_tidy = Instant::now() + jittered(tidy_every);
-    let mut backoff = Backoff::new(Duration::from_secs(2));
+    let mut backoff = Backoff::for_a_backlog(Duration::from_secs(2));
     loop {
         let mut courier = Courier { context, merger, slurm: context.slurm(), unreachable: BTreeSet::new() };
         let outbox = context.store(|store| store.outbox()).inspect_err(|error| error!("{error}")).unwrap_or_default();

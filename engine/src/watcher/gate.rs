@@ -10,8 +10,8 @@ use gpuvet_node::wait;
 
 use super::slurm_deadline;
 use crate::active::exam;
-use crate::flow::{self, Scope, Trigger};
-use crate::{Context, act, commands};
+use crate::flow::{self, Trigger};
+use crate::{Context, Scope, act, commands};
 
 /// The test keeps its own deadlines, of which DCGM's is the longest.
 const BACKSTOP: Duration = Duration::from_hours(6);

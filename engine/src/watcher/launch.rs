@@ -15,6 +15,7 @@ use crate::{Context, Site};
 
 /// glibc would give each thread a heap of its own, and keep the pages of each.
 const ONE_HEAP: (&str, &str) = ("MALLOC_ARENA_MAX", "1");
+const UNIT: &str = "gpuvet-watcher.service";
 const START_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) fn program(site: &Site) -> PathBuf {
@@ -60,24 +61,32 @@ pub fn wake_or_start(context: &Context, confined: bool) -> Result<()> {
 
 /// As a transient service, which a restart of slurmd does not take with it.
 fn start_through_systemd(watcher: &Command) -> Result<()> {
-    let mut command = Command::new("systemd-run");
-    command.env("PATH", "/usr/bin:/bin").args([
-        "--unit=gpuvet-watcher",
+    let mut create = Command::new("systemd-run");
+    // Killing a child can freeze a GPU, or cut a reset short. Each ends by itself.
+    create.args([
+        "--unit",
+        UNIT,
         "--description=gpuvet watcher",
+        "--property=KillMode=process",
         "--collect",
         "--quiet",
     ]);
-    command.arg(format!("--setenv={}={}", ONE_HEAP.0, ONE_HEAP.1));
-    command.arg(watcher.get_program()).args(watcher.get_args());
+    create.arg(format!("--setenv={}={}", ONE_HEAP.0, ONE_HEAP.1)).arg(watcher.get_program()).args(watcher.get_args());
+    // The unit exists if another hook was quicker, and for as long as a child of the last watcher lives.
+    let mut start = Command::new("systemctl");
+    start.args(["start", "--no-block", UNIT]);
+    ask_systemd(create).or_else(|error| ask_systemd(start).map_err(|_| error))
+}
+
+fn ask_systemd(mut command: Command) -> Result<()> {
+    let name = command.env("PATH", "/usr/bin:/bin").get_program().display().to_string();
     let mut child = detached(command).spawn()?;
     let status = wait::until(Instant::now() + START_PATIENCE, || child.try_wait().transpose());
     if status.is_none() {
         child.kill()?;
     }
-    let status = status.context("systemd-run did not finish")??;
-    // Of hooks that start together, all but one are told that the unit exists.
-    let exists = || Path::new("/run/systemd/transient/gpuvet-watcher.service").exists();
-    ensure!(status.success() || exists(), "systemd-run ended with {status}");
+    let status = status.with_context(|| format!("{name} did not finish"))??;
+    ensure!(status.success(), "{name} ended with {status}");
     Ok(())
 }
 

@@ -16,10 +16,8 @@ use gpuvet_node::{host, prober, tool, wait};
 
 use super::backoff::Backoff;
 use super::{Bells, SLURM_PATIENCE, caps, gate, report, slurm_deadline};
-use crate::flow::{self, Scope, Trigger};
-use crate::{Context, act, commands, notify, recall};
-
-const RESET_LOCK: &str = "reset.lock";
+use crate::flow::{self, Trigger};
+use crate::{Context, Scope, act, commands, notify, recall};
 
 pub enum Event {
     Look,
@@ -65,7 +63,7 @@ impl Mechanic<'_> {
         let (context, memory) = (self.context, recall::load(self.context).memory);
         // The watcher that began this reset has died. The next probe shows whether it worked.
         if memory.is_resetting() {
-            if wait::try_lock(&context.runtime(RESET_LOCK))?.is_some() {
+            if wait::try_lock(&context.runtime(prober::RESET_LOCK))?.is_some() {
                 flow::amend(context, |memory| {
                     memory.set_resetting(None);
                     Ok(())
@@ -132,7 +130,7 @@ impl Mechanic<'_> {
         })?;
         let alone = prober::hold_off(&config.paths.runtime, Instant::now() + config.probe.timeout * 3);
         let outcome = alone.as_ref().map_err(ToString::to_string).and_then(|_| {
-            let (arguments, lock) = (["--gpu-reset", "-i", &uuid.0], context.runtime(RESET_LOCK));
+            let (arguments, lock) = (["--gpu-reset", "-i", &uuid.0], context.runtime(prober::RESET_LOCK));
             let finished = tool::run(&config.tools.nvidia_smi, &arguments, &lock, config.repair.reset_timeout);
             tool::succeeded(finished).map_err(|why| format!("{}: {why}", config.tools.nvidia_smi.display()))
         });

@@ -27,8 +27,13 @@ const KEEP_RECORDS: Duration = Duration::from_hours(30 * 24);
 /// For a node that reports late.
 const KEEP_WRITTEN: Duration = Duration::from_hours(2 * 24);
 
-/// On the hub: stores an attempt, before its records count as delivered.
-pub type Archive<'a> = &'a dyn Fn(FinishedJob) -> Result<()>;
+/// What the hub does besides, where the merger runs there.
+pub trait Keeper {
+    /// Stores an attempt, before its records count as delivered.
+    fn archive_job(&self, job: &FinishedJob) -> Result<()>;
+    /// After each question to slurmdbd: why it could not be reached, if so.
+    fn note_slurmdbd(&self, trouble: Option<String>);
+}
 
 pub enum Event {
     NewRecord,
@@ -44,13 +49,13 @@ pub fn accept(context: &Context, record: &Record, merger: &Sender<Event>) -> Res
     Ok(())
 }
 
-pub fn run(context: &Context, events: &Receiver<Event>, archive: Option<Archive>) {
-    let mut backoff = Backoff::new(Duration::from_millis(500));
+pub fn run(context: &Context, events: &Receiver<Event>, hub: Option<&dyn Keeper>) {
+    let mut backoff = Backoff::for_a_backlog(Duration::from_millis(500));
     let mut receipts = Vec::new();
     let mut last_failure: Option<Instant> = None;
     loop {
         let settled = last_failure.is_none_or(|failure| failure.elapsed() >= context.config.goodput.merge_wait);
-        let mut merger = Merger { context, slurm: context.slurm(), archive, settled };
+        let mut merger = Merger { context, slurm: context.slurm(), hub, settled };
         receipts.drain(..).for_each(|receipt| report(merger.send(receipt)));
         let unwritten =
             context.store(|store| store.unwritten()).inspect_err(|error| error!("{error}")).unwrap_or_default();
@@ -84,7 +89,7 @@ pub fn expire(context: &Context) -> Result<()> {
 struct Merger<'a> {
     context: &'a Context,
     slurm: Client,
-    archive: Option<Archive<'a>>,
+    hub: Option<&'a dyn Keeper>,
     /// False just after an outage of slurmdbd, when a merger that has all of a job's records should go first.
     settled: bool,
 }
@@ -104,7 +109,11 @@ impl Merger<'_> {
             return Ok(());
         }
 
-        let attempts = self.slurm.attempts(job, self.context.config.goodput.field, slurm_deadline())?;
+        let attempts = self.slurm.attempts(job, self.context.config.goodput.field, slurm_deadline());
+        if let Some(hub) = self.hub {
+            hub.note_slurmdbd(attempts.as_ref().err().filter(|error| error.is_unreachable()).map(ToString::to_string));
+        }
+        let attempts = attempts?;
         let assign = |received| {
             // A row that is late in coming must not make us take an earlier attempt's.
             let skew = if self.has_waited(received) || received.written { MOST_CLOCK_SKEW } else { USUAL_CLOCK_SKEW };
@@ -131,10 +140,8 @@ impl Merger<'_> {
         let comment = goodput::merge(attempt, &all, terms);
         let update = comment.update(&attempt.comment);
         let standing = Comment::parse(&attempt.comment).filter(|_| update == Update::Keep);
-        if let Some((archive, job)) =
-            self.archive.zip(FinishedJob::new(attempt, &all, standing.as_ref().unwrap_or(&comment)))
-        {
-            archive(job)?;
+        if let Some((hub, job)) = self.hub.zip(FinishedJob::new(attempt, &all, standing.as_ref().unwrap_or(&comment))) {
+            hub.archive_job(&job)?;
         }
         match update {
             Update::Write(text) => {
@@ -154,7 +161,7 @@ impl Merger<'_> {
     fn send(&mut self, receipt: Receipt) -> Result<()> {
         receipt.apply(self.context)?;
         // The hub has a store of its own, also on a compute node.
-        let is_other = |node: &&str| self.archive.is_some() || *node != self.context.site.node;
+        let is_other = |node: &&str| self.hub.is_some() || *node != self.context.site.node;
         let others = receipt.records.iter().map(|(node, _)| node.as_str()).filter(is_other);
         let (job, others) = (receipt.job, others.collect::<Vec<_>>().join(","));
         if others.is_empty() {

@@ -80,8 +80,13 @@ pub fn frame(message: &impl Serialize) -> Result<Vec<u8>> {
     Ok([&our_uid().to_be_bytes()[..], &u32::try_from(data.len())?.to_be_bytes(), &data].concat())
 }
 
+/// `None` for one that is refused or cannot be read.
+pub fn receive<T: DeserializeOwned>(stream: UnixStream) -> Option<T> {
+    read(stream).inspect_err(complain).ok()
+}
+
 /// Any user can send messages, and must not fill the log with them.
-pub fn ignore(why: &anyhow::Error) {
+fn complain(why: &anyhow::Error) {
     static LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
     let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
     if logged.is_none_or(|at| at.elapsed() >= BETWEEN_COMPLAINTS) {
@@ -90,7 +95,7 @@ pub fn ignore(why: &anyhow::Error) {
     }
 }
 
-pub fn receive<T: DeserializeOwned>(mut stream: UnixStream) -> Result<T> {
+fn read<T: DeserializeOwned>(mut stream: UnixStream) -> Result<T> {
     stream.set_read_timeout(Some(Duration::from_secs(2)))?;
     let mut number = || {
         let mut bytes = [0; 4];
@@ -117,7 +122,7 @@ mod tests {
         let (mut sender, receiver) = UnixStream::pair().unwrap();
         sender.write_all(&bytes).unwrap();
         drop(sender);
-        receive(receiver)
+        read(receiver)
     }
 
     #[test]

@@ -50,16 +50,16 @@ use gpuvet_node::wait;
 pub use launch::{wake, wake_or_start};
 pub(crate) use message::rehearse;
 use message::{Message, SOCKET};
-pub use message::{acknowledge, frame, ignore, receive};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub use message::{acknowledge, frame, receive};
 pub use threads::spawn;
 use threads::{Bell, Bells};
 use tracing::{error, info};
 
 use crate::{Context, Site, logging};
 
+pub(crate) const LOCK: &str = "watcher.lock";
 /// How often to see whether gpuvet has been removed.
-const SELF_CHECK: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
+const SELF_CHECK: Duration = Duration::from_secs(10);
 /// For a call to Slurm that no job is waiting for.
 const SLURM_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -84,7 +84,7 @@ fn run() -> Result<()> {
     wait::create_private_directory(&context.config.paths.runtime)?;
     // Children of a watcher that has just restarted hold its lock until they have run their own program.
     let patience = Instant::now() + Duration::from_millis(500);
-    let Some(_only_watcher) = wait::lock(&context.runtime("watcher.lock"), patience)? else { return Ok(()) };
+    let Some(_only_watcher) = wait::lock(&context.runtime(LOCK), patience)? else { return Ok(()) };
     let socket = context.runtime(SOCKET);
     let _ = fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
@@ -93,11 +93,12 @@ fn run() -> Result<()> {
     info!("watching {}", context.site.node);
 
     while version(&socket) == our_socket && launch::program(&context.site).exists() {
-        if poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&SELF_CHECK)) != Ok(1) {
+        if !wait::readable(&listener, Some(SELF_CHECK)) {
             continue;
         }
-        match message::receive(listener.accept()?.0) {
-            Ok(Message::Wake { site }) => {
+        let Some(message) = message::receive(listener.accept()?.0) else { continue };
+        match message {
+            Message::Wake { site } => {
                 let found_slurm_conf = context.site.slurm_conf.is_none() && site.slurm_conf.is_some();
                 let is_outdated =
                     site.libexec != context.site.libexec || versions(&context.site) != started_as || found_slurm_conf;
@@ -109,13 +110,12 @@ fn run() -> Result<()> {
                 bells.node_changed();
                 bells.metering.send(metering::Event::JobsChanged)?;
             }
-            Ok(Message::Record(record)) => report(merger::accept(context, &record, &bells.merger)),
-            Ok(Message::Written(receipt)) => report(receipt.apply(context)),
-            Ok(Message::Report(news)) => bells.steward.send(steward::Event::Report(news))?,
-            Ok(Message::Decided(decided)) => bells.steward.send(steward::Event::Decided(decided))?,
-            Ok(Message::Stored(receipts)) => report(reporter::delivered(context, receipts, bells)),
-            Ok(Message::Drill(drill)) => report(checker::rehearse(context, drill, bells)),
-            Err(error) => ignore(&error),
+            Message::Record(record) => report(merger::accept(context, &record, &bells.merger)),
+            Message::Written(receipt) => report(receipt.apply(context)),
+            Message::Report(news) => bells.steward.send(steward::Event::Report(news))?,
+            Message::Decided(decided) => bells.steward.send(steward::Event::Decided(decided))?,
+            Message::Stored(receipts) => report(reporter::delivered(context, receipts, bells)),
+            Message::Drill(drill) => report(checker::rehearse(context, drill, bells)),
         }
     }
     info!("gpuvet or its runtime directory has been removed; stopping");

@@ -14,7 +14,7 @@ use super::{jittered, report, slurm_deadline};
 use crate::Context;
 
 const QUERY_PATIENCE: Duration = Duration::from_mins(5);
-const RETRY: Duration = Duration::from_mins(30);
+const FIRST_RETRY: Duration = Duration::from_mins(30);
 const LEAST_LOOK_BACK: Duration = Duration::from_hours(24);
 
 /// `nodes` are this one, or all that the hub knows.
@@ -22,9 +22,13 @@ pub fn run(context: &Context, nodes: impl Fn() -> Vec<String>) {
     let (every, since) = (context.config.goodput.sweep_every, host::wall());
     // The query is a heavy one, and a whole cluster's watchers may start together.
     thread::sleep(every.mul_f64(fastrand::f64()));
+    let mut retry = FIRST_RETRY;
     loop {
         let swept = sweep(context, nodes(), since).context("looking for jobs without a comment");
-        let pause = if swept.is_ok() { every } else { jittered(every.min(RETRY)) };
+        // It may have failed because slurmdbd has too much to do.
+        let pause;
+        (pause, retry) =
+            if swept.is_ok() { (every, FIRST_RETRY) } else { (jittered(every.min(retry)), every.min(retry * 4)) };
         report(swept);
         thread::sleep(pause);
     }

@@ -4,14 +4,17 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpuvet_node::wait;
 use tracing::error;
 
 use super::roster::Roster;
 use super::{checker, clerk, courier, herald, mechanic, merger, metering, reporter, scout, steward, sweeper};
 use crate::Context;
+
+const SETTLES_WITHIN: Duration = Duration::from_secs(5);
 
 /// Wakes a thread. Any number of rings before it looks are one.
 #[derive(Clone)]
@@ -108,9 +111,9 @@ impl Bells {
 
     /// Saves what exists only in memory, and lets go of NVML.
     pub fn settle(&self) {
-        let (done, settled) = mpsc::channel();
-        let _ = self.metering.try_send(metering::Event::Stop(done));
-        let _ = settled.recv_timeout(Duration::from_secs(5));
+        let ((done, settled), deadline) = (mpsc::channel(), Instant::now() + SETTLES_WITHIN);
+        wait::until(deadline, || self.metering.try_send(metering::Event::Stop(done.clone())).ok());
+        let _ = settled.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     }
 }
 

@@ -5,7 +5,7 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
 use gpuvet_model::config::Config;
 use gpuvet_node::database::{self, Database};
 use rusqlite::{Connection, Params};
@@ -29,7 +29,8 @@ fn path(config: &Config) -> PathBuf {
 impl Archive {
     pub fn create(config: &Config) -> Result<Self> {
         let path = path(config);
-        let database = Database::open(&path, MIGRATIONS).with_context(|| format!("cannot use {}", path.display()))?;
+        let database = Database::open(&path, MIGRATIONS)
+            .map_err(|error| anyhow!("cannot use {}: {}", path.display(), error.explained(&path)))?;
         database.connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
         Ok(Self(database))
     }
@@ -43,7 +44,10 @@ impl Archive {
         ) {
             (true, _) => Self::create(config),
             (false, Some(hub)) => {
-                bail!("{} does not exist; run this on {hub}, once `gpuvet hub` has run there", path.display())
+                bail!(
+                    "{} does not exist; run this on {hub}, once `gpuvet hub` has been started there. If it was deleted, restore a backup and restart the hub",
+                    path.display()
+                )
             }
             (false, None) => bail!("this needs a hub: set hub.node in the config, and run `gpuvet hub` on that host"),
         }

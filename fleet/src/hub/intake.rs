@@ -48,12 +48,12 @@ pub fn start(
         (mpsc::sync_channel(MOST_AT_ONCE), mpsc::sync_channel(MOST_RECEIPTS_WAITING));
     let take = move || {
         for stream in socket.incoming() {
-            let taken = stream.map_err(Into::into).and_then(watcher::receive).and_then(|message| match message {
-                ToHub::Ping => Ok(()),
-                ToHub::Record(record) => merger::accept(&hub.context, &record, &merger),
-                ToHub::Posts { node, posts } => Ok(letters.send(Letter { node, posts })?),
+            let taken = stream.map_err(Into::into).and_then(|stream| match watcher::receive(stream) {
+                None | Some(ToHub::Ping) => Ok(()),
+                Some(ToHub::Record(record)) => merger::accept(&hub.context, &record, &merger),
+                Some(ToHub::Posts { node, posts }) => Ok(letters.send(Letter { node, posts })?),
             });
-            taken.unwrap_or_else(|error| watcher::ignore(&error));
+            taken.unwrap_or_else(|error| error!("{error:#}"));
         }
     };
     let store = move || {

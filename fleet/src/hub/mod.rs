@@ -45,6 +45,7 @@ pub(crate) struct Knowledge {
     pub cluster: Option<Arc<BTreeMap<String, ClusterNode>>>,
     pub pending: Arc<Vec<Pending>>,
     pub slurm_trouble: Option<String>,
+    pub slurmdbd_trouble: Option<String>,
     pub racks: Arc<Racks>,
     pub lemons: Vec<Lemon>,
     pub review: Arc<Review>,
@@ -84,7 +85,7 @@ pub fn serve(mut context: Context, stop: &AtomicBool) -> Result<()> {
     let hub: &Hub = Box::leak(Box::new(Hub { context, archive: Mutex::new(archive), knowledge }));
     let ((records, for_merger), (bell, for_poller)) = (mpsc::channel(), mpsc::sync_channel(1));
     intake::start(hub, socket, records, bell)?;
-    spawn("merger", Box::new(move || merger::run(&hub.context, &for_merger, Some(&|job| hub.archive_job(&job)))))?;
+    spawn("merger", Box::new(move || merger::run(&hub.context, &for_merger, Some(hub))))?;
     spawn("sweeper", Box::new(move || sweeper::run(&hub.context, || hub.knowledge().files.keys().cloned().collect())))?;
     spawn("poller", Box::new(move || poller::run(hub, &for_poller)))?;
     spawn("reviewer", Box::new(move || reviewer::review(hub)))?;
@@ -147,6 +148,12 @@ impl Hub {
         let outcome = outcome.context("cannot write to the archive")?;
         self.knowledge().files.extend(draft.changed.into_iter().map(|(name, file)| (name, Arc::new(file))));
         Ok(outcome)
+    }
+}
+
+impl merger::Keeper for Hub {
+    fn note_slurmdbd(&self, trouble: Option<String>) {
+        self.knowledge().slurmdbd_trouble = trouble;
     }
 
     fn archive_job(&self, job: &FinishedJob) -> Result<()> {

@@ -25,7 +25,8 @@ pub fn review(hub: &Hub) {
     let (mut saved, mut refused) = (Review::default(), None::<Instant>);
     loop {
         paced(Duration::from_secs(1), || {
-            let Knowledge { files, cluster, slurm_trouble, racks, lemons, .. } = hub.knowledge().clone();
+            let Knowledge { files, cluster, slurm_trouble, slurmdbd_trouble, racks, lemons, .. } =
+                hub.knowledge().clone();
             // Until Slurm has been asked, a node that is switched off would look silent.
             if cluster.is_none() && slurm_trouble.is_none() {
                 return Ok(());
@@ -33,8 +34,8 @@ pub fn review(hub: &Hub) {
             let marked = hub.archive().marked_gpus()?;
             let survey = Survey {
                 files: &files,
-
                 slurm_trouble: slurm_trouble.as_deref(),
+                slurmdbd_trouble: slurmdbd_trouble.as_deref(),
                 marked: &marked,
                 lemons: &lemons,
                 racks: &racks,

@@ -90,9 +90,14 @@ pub fn read(input: &Input, dialect: &Dialect, needs: &[&str], now: Option<Local>
     })
 }
 
+#[inline]
 fn cell<'a>(cells: &'a [Cow<str>], column: Option<usize>) -> &'a str {
-    let text = column.map_or("", |column| cells[column].trim_ascii());
-    if text.is_ascii() { text } else { text.trim() }
+    let text = column.map_or("", |column| &cells[column]);
+    // Nearly no cell has anything to trim, and this is asked thirty times for each row.
+    match text.as_bytes() {
+        [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => text.trim(),
+    }
 }
 
 fn read_table(

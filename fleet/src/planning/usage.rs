@@ -185,7 +185,8 @@ impl Usage {
             ["allocated but idle", "whole nodes held for fewer GPUs", "would fit a MIG slice"][way as usize].to_owned()
         };
         let total = |&way: &Way| {
-            let gpu_h = self.stranded.iter().filter(|one| one.way == way).fold(0.0, |sum, one| sum + one.gpu_h);
+            let gpu_h =
+                gpuvet_model::stats::total(self.stranded.iter().filter(|one| one.way == way).map(|one| one.gpu_h));
             let is_known = if way == Way::WholeNode { self.whole_nodes_are_known } else { measured > 0.0 };
             if is_known {
                 [in_words(way), amount(gpu_h), self.cost(gpu_h)]

@@ -1,5 +1,5 @@
 //! In this package, so that `cargo install` brings all that `gpuvet check` needs.
 
 fn main() -> std::io::Result<std::process::ExitCode> {
-    gpuvet_node::child::main()
+    gpuvet_node::driver_process::main()
 }

@@ -52,7 +52,7 @@ pub fn of_jobs(jobs: &[Job], period: &Range<Local>, usable_h: f64) -> Option<For
     let starts = (1..=period.len() as u32 / WEEK).rev().map(|back| period.end - back * WEEK);
     of_weeks(
         starts
-            .map(|start| arriving(jobs, &(start..start + WEEK)).iter().fold(0.0, |sum, job| sum + job.gpu_h()) / 7.0)
+            .map(|start| crate::stats::total(arriving(jobs, &(start..start + WEEK)).iter().map(Job::gpu_h)) / 7.0)
             .collect(),
         usable_h,
     )

@@ -25,8 +25,7 @@ pub fn union(mut spans: Vec<Span>) -> Vec<Span> {
 
 /// How much of `within` the `spans` cover.
 pub fn covered(spans: &[Span], within: &Span) -> f64 {
-    // A `sum` of nothing is -0.
-    spans.iter().fold(0.0, |sum, span| sum + (span.end.min(within.end) - span.start.max(within.start)).max(0.0))
+    crate::stats::total(spans.iter().map(|span| (span.end.min(within.end) - span.start.max(within.start)).max(0.0)))
 }
 
 impl Outages {

@@ -63,6 +63,13 @@ section! {
     }
 }
 
+impl Probing {
+    /// For the driver, where no job is waiting.
+    pub fn longest_wait(&self) -> Duration {
+        self.silent_after.max(self.timeout)
+    }
+}
+
 section! {
     Goodput {
         field: CommentField = CommentField::SystemComment,

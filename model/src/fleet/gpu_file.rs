@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{GpuStatus, Happening, What};
-use crate::finding::{Check, Finding, Remedy, Severity};
+use crate::finding::{Check, Finding, Remedy, Severity, cause};
 use crate::id::{GpuRef, GpuUuid, PciAddress};
 use crate::memory::Memory;
 use crate::reading::Nameplate;
 use crate::time::{Moment, UnixTime};
+use crate::xid;
 
 pub type GpuFiles = BTreeMap<GpuUuid, GpuFile>;
 
@@ -52,7 +53,9 @@ fn travels_with_the_gpu(finding: &Finding) -> bool {
         finding.check,
         Xid | XidRepeats | EccUncorrectable | EccCorrected | RowRemap | RetiredPages | SramThreshold | Inforom
     );
-    let is_of_the_card = is_of_the_card && !["Xid 54", "Xid 79", "off bus", "init"].contains(&finding.cause.as_str());
+    let [no_power, fell_off] = [xid::POWER_CABLE, xid::OFF_THE_BUS].map(cause::xid);
+    let of_the_slot = [no_power.as_str(), &fell_off, cause::OFF_BUS, cause::INIT_FAILED];
+    let is_of_the_card = is_of_the_card && !of_the_slot.contains(&finding.cause.as_str());
     let gave_wrong_results = finding.check == Diag && finding.severity == Severity::Failed;
     finding.severity.drains() && finding.remedy == Remedy::Service && (is_of_the_card || gave_wrong_results)
 }

@@ -74,6 +74,7 @@ pub struct Survey<'a> {
     pub files: &'a BTreeMap<String, Arc<NodeFile>>,
     /// Why Slurm does not answer.
     pub slurm_trouble: Option<&'a str>,
+    pub slurmdbd_trouble: Option<&'a str>,
     pub marked: &'a [GpuFile],
     pub lemons: &'a [Lemon],
     pub racks: &'a Racks,
@@ -94,8 +95,9 @@ impl<'a> Survey<'a> {
 
     pub fn review(&self) -> Review {
         let mut attention: Vec<Item> = self.nodes().flat_map(|(name, file)| self.of_node(name, file)).collect();
-        attention
-            .extend(self.slurm_trouble.map(|why| Item::new(Concern::Hub, "hub", format!("cannot ask Slurm: {why}"))));
+        for (what, trouble) in [("ask Slurm", self.slurm_trouble), ("write job comments", self.slurmdbd_trouble)] {
+            attention.extend(trouble.map(|why| Item::new(Concern::Hub, "hub", format!("cannot {what}: {why}"))));
+        }
 
         let statuses = || self.nodes().filter_map(|(name, file)| Some((name, file, file.status.as_ref()?)));
         let members = statuses().flat_map(|(name, file, status)| {

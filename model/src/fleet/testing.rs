@@ -106,7 +106,16 @@ impl Cluster {
 
     pub fn survey(&self) -> Survey<'_> {
         let Self { files, racks, config, now, .. } = self;
-        Survey { files, slurm_trouble: None, marked: &[], lemons: &[], racks, config, now: *now }
+        Survey {
+            files,
+            slurm_trouble: None,
+            slurmdbd_trouble: None,
+            marked: &[],
+            lemons: &[],
+            racks,
+            config,
+            now: *now,
+        }
     }
 
     /// How each item begins, as its concern, subject and text.

@@ -120,13 +120,15 @@ fn allocated(attempt: &Attempt, records: &[&Record]) -> f64 {
         // A node's own clock is the finer one, unless its prolog ran late or its epilog never did.
         if record.saw_end && (attempt.resized || ran >= elapsed - CLOCK_SLACK) { ran } else { elapsed }
     };
-    let reported: f64 = records.iter().map(|record| held(record) * record.gpus.len() as f64).sum();
+    let reported = crate::stats::total(records.iter().map(|record| held(record) * record.gpus.len() as f64));
     if records.len() >= attempt.node_count as usize {
         return reported;
     }
     let gpus = records.iter().map(|record| record.gpus.len()).sum::<usize>() as f64;
     let like_the_others = gpus * f64::from(attempt.node_count) / records.len().max(1) as f64;
-    reported + (attempt.gpus.filter(|&gpus| gpus > 0).map_or(like_the_others, f64::from) - gpus).max(0.0) * elapsed
+    // Slurm counts whole seconds, so by its clock a very short job took no time.
+    let each = if elapsed > 0.0 { elapsed } else { reported / gpus.max(1.0) };
+    reported + (attempt.gpus.filter(|&gpus| gpus > 0).map_or(like_the_others, f64::from) - gpus).max(0.0) * each
 }
 
 impl Account<'_> {

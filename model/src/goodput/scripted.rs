@@ -214,6 +214,9 @@ fn a_silent_node_lowers_coverage_and_not_goodput() {
         let comment = merge(&Attempt { gpus, ..attempt(0, 3600, 2) }, &[&record], TERMS);
         assert_has(&comment, &format!("goodput=100.0% {expected} nodes=1/2 kwh=0.360"));
     }
+    let moment = metered("n1", &job(0.0, 1.0), |_| 100);
+    assert_has(&merge(&attempt(0, 0, 2), &[&moment], TERMS), "seen=50% nodes=1/2");
+    assert!(!merge(&attempt(0, 0, 1), &[], TERMS).to_string().contains('-'));
 }
 
 #[test]

@@ -180,7 +180,9 @@ impl Story {
             Some(attempt) if attempt.ending == Some(Ending::NodeFail) => {
                 "The figures come when the job's node is back."
             }
-            Some(_) => "There are no figures yet: they come within minutes of a GPU job's end, if gpuvet ran there.",
+            Some(_) => {
+                "There are no figures yet: they come within minutes of a GPU job's end, if gpuvet ran there and its records were not lost."
+            }
         }
     }
 }

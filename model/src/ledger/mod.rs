@@ -15,13 +15,12 @@ use fault::Repair;
 pub use fault::{Fault, Role};
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Check, Finding, Remedy, Severity};
+use crate::finding::{Check, Finding, Remedy, Severity, cause};
 use crate::id::GpuRef;
 use crate::reading::Devices;
 use crate::time::Moment;
 use crate::xid;
 
-pub(crate) const INIT_FAILED: &str = "init";
 /// A log can name any number of devices.
 const MOST_FAULTS: usize = 256;
 const KEEP_WARNINGS: Duration = Duration::from_hours(24);
@@ -89,6 +88,10 @@ impl Ledger {
             .extract_if(.., |fault| fault.finding.severity.drains() && clears(fault))
             .map(|fault| fault.finding)
             .collect()
+    }
+
+    pub(crate) fn dismiss(&mut self, check: Check) {
+        self.0.retain(|fault| fault.finding.check != check);
     }
 
     /// Xid 162 takes back 163.
@@ -249,7 +252,7 @@ impl Ledger {
     pub(crate) fn initialised(&mut self, gpu: &GpuRef) {
         self.0.retain(|fault| {
             !(fault.finding.concerns(Check::Xid, Some(gpu))
-                && fault.finding.cause == INIT_FAILED
+                && fault.finding.cause == cause::INIT_FAILED
                 && fault.xids.is_empty())
         });
     }

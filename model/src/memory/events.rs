@@ -2,10 +2,10 @@
 
 use super::{Memory, Observation};
 use crate::config::Config;
-use crate::finding::{Check, Remedy, Severity};
+use crate::finding::{Check, Remedy, Severity, cause};
 use crate::id::{GpuRef, PciAddress};
 use crate::kernel_log::{Entry, Event, HostEvent, XidDetail};
-use crate::ledger::{INIT_FAILED, Role};
+use crate::ledger::Role;
 use crate::rules::Symptom;
 use crate::xid;
 
@@ -30,8 +30,8 @@ impl Memory {
                 return self.enter_xid((code, entry.repeats), pci, detail, seen, config);
             }
             Event::Host(event) => return self.enter_host_event(event, seen),
-            Event::OffBus { pci } => (pci, failed("off bus", "and not responding")),
-            Event::InitFailed { pci } => (pci, failed(INIT_FAILED, "of the adapter failed")),
+            Event::OffBus { pci } => (pci, failed(cause::OFF_BUS, "and not responding")),
+            Event::InitFailed { pci } => (pci, failed(cause::INIT_FAILED, "of the adapter failed")),
         };
         let finding = self.finding(Check::Xid, Some(self.gpu_at(pci)), None, symptom, seen);
         self.ledger.logged(finding, Role::Cause, None, seen.now);
@@ -61,7 +61,7 @@ impl Memory {
         if let Some(pattern) = self.pattern(code, role, &gpu, seen, config) {
             self.ledger.found(self.finding(Check::XidRepeats, Some(gpu.clone()), None, pattern, seen), seen.now);
         }
-        let symptom = symptom(meaning.severity, meaning.remedy, &format!("Xid {code}"), meaning.text);
+        let symptom = symptom(meaning.severity, meaning.remedy, &cause::xid(code), meaning.text);
         self.ledger.logged(
             self.finding(Check::Xid, Some(gpu), None, symptom, seen),
             role,
@@ -73,7 +73,7 @@ impl Memory {
     /// What this Xid means together with the GPU's earlier ones.
     fn pattern(&mut self, code: u32, role: Role, gpu: &GpuRef, seen: &Observation, config: &Config) -> Option<Symptom> {
         const USER: &str = "xid of user ";
-        let (uuid, cause) = (gpu.uuid.as_ref()?, format!("Xid {code}"));
+        let (uuid, cause) = (gpu.uuid.as_ref()?, cause::xid(code));
         let past = self.pasts.get_mut(uuid)?;
         if xid::DRAIN_WHEN_REPEATED.contains(&code) {
             // One fault prints many lines, so lines are not counted.
@@ -82,7 +82,7 @@ impl Memory {
             return (occasions >= limit.get() as usize)
                 .then(|| symptom(Severity::Degraded, Remedy::Service, &cause, &detail));
         }
-        let job = seen.jobs.iter().find(|job| role == Role::Application && job.holds(uuid))?;
+        let job = seen.jobs?.iter().find(|job| role == Role::Application && job.holds(uuid))?;
         past.occasions(&format!("{USER}{}", job.user?), seen.now);
         let users = past.recent_names(USER, seen.now);
         // The same error on other GPUs points at the software that they all run.

@@ -4,10 +4,10 @@ use super::{Memory, Observation};
 use crate::config::Config;
 use crate::finding::{Check, Finding};
 use crate::gres::Promise;
-use crate::history::GpuHistory;
 use crate::id::{GpuIdentity, GpuRef};
 use crate::reading::{Devices, Driver, Probe};
 use crate::rules::{Case, GPU_RULES, GPU_RULES_WITH_PAST, Outcome, presence};
+use crate::trend::Tracker;
 
 pub(super) type Results = Vec<(Check, Option<GpuRef>, Outcome)>;
 
@@ -28,14 +28,26 @@ impl Memory {
 
         for gpu in &node.gpus {
             let name = GpuRef::from(&gpu.id);
-            let trend = self.history_of(&gpu.id).advance(gpu, probe.taken);
+            let trend = self.tracker_of(&gpu.id).advance(gpu, probe.taken);
             if trend.was_reset {
                 self.ledger.gpu_was_reset(&name);
             }
-            let held = seen.jobs.iter().any(|job| job.may_hold(&gpu.id.uuid));
+            let held = seen.jobs.map(|jobs| jobs.iter().any(|job| job.may_hold(&gpu.id.uuid)));
+            let shared = seen.promise.is_some_and(|promise| promise.shares);
             let expect = &config.expected(seen.node, &gpu.name);
             let our_cap = self.boot.caps.iter().find(|cap| cap.gpu == gpu.id.uuid).map(|cap| cap.to);
-            let case = Case { gpu, trend: &trend, node, cold: seen.cold, config, expect, held, our_cap, now: seen.now };
+            let case = Case {
+                gpu,
+                trend: &trend,
+                node,
+                cold: seen.cold,
+                config,
+                expect,
+                held,
+                shared,
+                our_cap,
+                now: seen.now,
+            };
             let past = self.pasts.entry(gpu.id.uuid.clone()).or_default();
             results.extend(GPU_RULES.iter().map(|(check, rule)| (*check, Some(name.clone()), rule(&case))));
             results.extend(
@@ -47,7 +59,7 @@ impl Memory {
         results
     }
 
-    fn history_of(&mut self, id: &GpuIdentity) -> &mut GpuHistory {
+    fn tracker_of(&mut self, id: &GpuIdentity) -> &mut Tracker {
         let predecessor = self.slots.iter().find(|(pci, uuid)| *pci == id.pci && *uuid != id.uuid);
         if let Some(past) = predecessor.and_then(|(_, uuid)| self.pasts.get(uuid)).cloned() {
             self.pasts.entry(id.uuid.clone()).or_default().inherit(&past, &format!(" at {}", id.pci));
@@ -57,7 +69,7 @@ impl Memory {
         let gpus = &mut self.boot.gpus;
         gpus.retain(|known| known.id.uuid == id.uuid || known.id.pci != id.pci);
         let at = gpus.iter().position(|known| known.id.uuid == id.uuid).unwrap_or_else(|| {
-            gpus.push(GpuHistory::new(id.clone()));
+            gpus.push(Tracker::new(id.clone()));
             gpus.len() - 1
         });
         &mut gpus[at]

@@ -12,7 +12,6 @@ use crate::config::Config;
 use crate::diag::{Baselines, Proof};
 use crate::finding::{Check, Finding, Remedy, Severity};
 use crate::gres::Promise;
-use crate::history::{GpuHistory, Streak};
 use crate::host::Host;
 use crate::id::{BootId, GpuIdentity, GpuRef, GpuUuid, PciAddress};
 use crate::job::Job;
@@ -25,7 +24,8 @@ use crate::repair::Ladder;
 use crate::rules::host::{self, HostCase};
 use crate::rules::{Outcome, Symptom};
 use crate::silence::Silence;
-use crate::time::{Moment, Monotonic};
+use crate::time::{Moment, Monotonic, Streak};
+use crate::trend::Tracker;
 
 /// All that one pass read.
 pub struct Observation<'a> {
@@ -37,7 +37,8 @@ pub struct Observation<'a> {
     pub probe: Option<&'a Probe>,
     pub log: Option<&'a Batch>,
     pub host: &'a Host,
-    pub jobs: &'a [Job],
+    /// `None` if the store cannot tell.
+    pub jobs: Option<&'a [Job]>,
     pub promise: Option<&'a Promise>,
     pub gpus_on_bus: bool,
     /// Sources that could not be read, and why.
@@ -71,7 +72,7 @@ struct Boot {
     cursor: Cursor,
     last_probe: Option<Monotonic>,
     driver_failing: Streak,
-    gpus: Vec<GpuHistory>,
+    gpus: Vec<Tracker>,
     named_in_log: Vec<(PciAddress, GpuUuid)>,
     caps: Vec<Cap>,
     resetting: Option<GpuUuid>,
@@ -98,7 +99,7 @@ impl Memory {
     pub fn forget_baselines(&mut self) {
         self.all_pasts().for_each(Past::forget_baselines);
         self.baselines = Baselines::default();
-        self.boot.gpus.iter_mut().for_each(GpuHistory::forget_baselines);
+        self.boot.gpus.iter_mut().for_each(Tracker::forget_baselines);
     }
 
     /// An admin has resumed the node. Errors counted so far must not drain it again at the next one.
@@ -121,9 +122,14 @@ impl Memory {
         self.pasts.values_mut().chain([&mut self.host_past])
     }
 
-    /// Where to go on reading the log: on a new boot, at its start.
-    pub fn cursor(&self, boot: &BootId) -> Cursor {
-        if *boot == self.boot.id { self.boot.cursor } else { Cursor::default() }
+    /// Where to go on reading the log. `None` if it knows nothing of this boot.
+    pub fn cursor(&self, boot: &BootId) -> Option<Cursor> {
+        (*boot == self.boot.id).then_some(self.boot.cursor)
+    }
+
+    /// How far the log has been read, if no event up to there is still a cause to drain.
+    pub fn settled_cursor(&self) -> Option<Cursor> {
+        self.ledger.draining().all(|fault| !fault.finding.check.is_event()).then_some(self.boot.cursor)
     }
 
     pub fn last_probe(&self, boot: &BootId) -> Option<Monotonic> {

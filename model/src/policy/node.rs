@@ -1,5 +1,7 @@
 //! From the open faults and the node's state in Slurm to a drain or a release.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Fleet, RECOUNT_AFTER};
@@ -41,6 +43,8 @@ pub struct Standing {
     pub decisions: Vec<(UnixTime, String)>,
     /// It is held for a drill alone.
     pub drilled: bool,
+    /// For this long after the budget was found spent, it is taken to be so still.
+    spent: Range<UnixTime>,
     recoveries: Vec<UnixTime>,
     /// When we drained the node, until slurmctld must have saved that.
     unsaved_since: Option<UnixTime>,
@@ -148,10 +152,15 @@ pub fn decide<E>(
     let spends = matches!(action, Action::Drain(_)) && !node.drained;
     let recounts =
         node.drained && reason::is_ours(&node.reason) && memory.standing.recount_at.is_some_and(|at| at <= now.wall);
-    if worst.is_under_budget() && (spends || recounts) {
-        return Ok(fleet()?.objection(name, &config.budget).map_or(action, Action::Withhold));
+    if !worst.is_under_budget() || !(spends || recounts) {
+        return Ok(action);
     }
-    Ok(action)
+    if let Some(why) = memory.standing.withheld.as_ref().filter(|_| memory.standing.spent.contains(&now.wall)) {
+        return Ok(Action::Withhold(why.clone()));
+    }
+    let fleet = fleet()?;
+    memory.standing.spent = now.wall..now.wall.plus(fleet.between_counts(now.wall));
+    Ok(fleet.objection(name, &config.budget).map_or(action, Action::Withhold))
 }
 
 /// Opens a fault if this recovery is one too many.
@@ -210,6 +219,8 @@ pub fn done(memory: &mut Memory, action: &Action, now: UnixTime) {
         Action::Withhold(why) => {
             (standing.holding, standing.withheld, standing.recount_at) = (false, Some(why.clone()), None);
             memory.ledger.mark_shown(false);
+            // Only a resume would end it, and the node is in service. Its next recovery raises it again.
+            memory.ledger.dismiss(Check::Flapping);
         }
         Action::Nothing | Action::Wait(_) => {}
     }
@@ -430,6 +441,23 @@ mod tests {
     }
 
     #[test]
+    fn in_a_large_fleet_a_withheld_drain_is_counted_for_only_every_few_minutes() {
+        let (mut node, mut counts) = (Node::new(), 0);
+        (node.driver, node.config.budget.at_most) = (Some(Driver::Mismatch), Some(0));
+        for _ in 0..120 {
+            node.after(30).pass();
+            let situation = Situation { name: "n1", node: &NodeState::default(), config: &node.config, now: &node.now };
+            let Ok(action) = decide(&mut node.memory, &situation, || {
+                counts += 1;
+                Ok::<_, std::convert::Infallible>(Fleet { nodes: 500, ..Fleet::default() })
+            });
+            assert!(matches!(action, Action::Withhold(_)));
+            done(&mut node.memory, &action, node.now.wall);
+        }
+        assert!((9..=30).contains(&counts), "{counts} in an hour");
+    }
+
+    #[test]
     fn whatever_a_bad_upgrade_looks_like_it_is_under_the_budget() {
         let upgrades: [fn(&mut Node); 2] = [
             |node| {
@@ -470,10 +498,21 @@ mod tests {
         };
         assert_eq!([48; 6].map(|hours| cycle(&mut node, &mut slurm, hours)), [true; 6]);
         assert!(!cycle(&mut node, &mut slurm, 1));
-        assert_eq!(slurm.reason, "gpuvet: flapping with 5 drains in 168 h, limit 5; next: service");
+        assert_eq!(slurm.reason, "gpuvet: flapping with 5 drains in 168 h, limit 5 (in budget); next: service");
+        assert_eq!(act_among(node.after(2), &mut slurm, &["a"]), Action::KeepDrained);
         slurm = NodeState::default();
         assert_eq!(act(&mut node, &mut slurm), Action::Nothing);
         assert!(cycle(&mut node, &mut slurm, 1));
+    }
+
+    #[test]
+    fn flapping_takes_no_more_nodes_than_the_budget_has() {
+        let (mut node, mut slurm) = drained_for_xid(79);
+        node.configure("flapping.recoveries = 1");
+        node.reboot();
+        assert!(matches!(act(&mut node, &mut slurm), Action::Drain(reason) if reason.contains("flapping")));
+        assert!(matches!(act_among(node.after(2), &mut slurm, &["a", "b"]), Action::Withhold(_)));
+        assert_eq!(act(node.after(3600), &mut slurm), Action::Nothing, "room in the budget is no cause to drain it");
     }
 
     #[test]

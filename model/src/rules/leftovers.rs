@@ -2,22 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::{Case, Outcome, found, given};
+use super::{Case, Outcome, found, given, warn};
 use crate::finding::Remedy::Reset;
 use crate::finding::Severity::Degraded;
 use crate::past::{Occupancy, Past};
 use crate::reading::Reading;
 
-const NOTABLE_MIB: u64 = 1024;
+/// Less memory than this is never taken for a leak.
+pub const NOTABLE_MIB: u64 = 1024;
 
 /// Daemons that were there before the job, and programs that came after it, are not its leftovers.
 pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
     let Reading::Value(processes) = &case.gpu.processes else {
         return given(&case.gpu.processes.clone().map(drop), |()| Outcome::Pass);
     };
+    let Some(held) = case.held else { return Outcome::Unknown("the list of jobs cannot be read".into()) };
     let (processes, used) = (BTreeSet::from_iter(processes.iter().copied()), case.gpu.memory_used_mib.value());
     let occupancy = &mut past.occupancy;
-    let left = if case.held {
+    let left = if held {
         occupancy.of_the_job = Some(&processes - &occupancy.resident);
         None
     } else {
@@ -34,12 +36,15 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
             _ => None,
         })
     };
-    if !case.held && left.is_none() {
+    if !held && left.is_none() {
         *occupancy = Occupancy { resident: processes, resident_mib: used, of_the_job: None };
     }
     match past.lasted("leftovers", left.is_some(), case.now).zip(left) {
-        Some((lasted, left)) if lasted >= case.config.probe.leftovers_for => found(Degraded, Reset, "in use", left),
-        _ => Outcome::Pass,
+        None => Outcome::Pass,
+        Some((lasted, _)) if lasted < case.config.probe.leftovers_for => Outcome::Pass,
+        // The MPS server starts with the first job, and stays.
+        Some((_, left)) if case.shared => warn("in use", left),
+        Some((_, left)) => found(Degraded, Reset, "in use", left),
     }
 }
 
@@ -73,6 +78,25 @@ mod tests {
             assert_eq!(early.concat(), "");
             assert_eq!(step(false, &after, mib), expected, "{after:?}");
             assert_eq!(step(false, &[1], 500), "");
+        }
+    }
+
+    #[test]
+    fn a_job_that_cannot_be_looked_up_and_an_mps_server_drain_nothing() {
+        type Setting = fn(&mut Node);
+        let cases: [(Setting, &str); 3] = [
+            (|_| (), "leftovers degraded reset"),
+            (|node| node.store_is_unreadable = true, "leftovers unknown none"),
+            (|node| node.promise.get_or_insert_default().shares = true, "leftovers warn none"),
+        ];
+        for (setting, expected) in cases {
+            let mut node = Node::new();
+            (node.jobs, node.gpus[0].processes) = (vec![Job { end: None, ..job(0.0, 0.0) }], Value(vec![2]));
+            node.pass();
+            node.jobs.clear();
+            setting(&mut node);
+            node.pass();
+            assert_eq!(node.after(60).pass().split(", ").next(), Some(expected));
         }
     }
 }

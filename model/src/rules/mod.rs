@@ -15,12 +15,14 @@ use std::time::Duration;
 
 pub use ecc::{Advice, recovery_action};
 
+pub use leftovers::NOTABLE_MIB;
+
 use crate::config::{Config, Expect};
 use crate::finding::{Check, Remedy, Severity};
-use crate::history::Trend;
 use crate::past::Past;
 use crate::reading::{Devices, Gpu, Milliwatts, Reading};
 use crate::time::Moment;
+use crate::trend::Trend;
 
 /// For this long after boot, a driver or fabric that is not ready yet is unknown and not faulty.
 pub const COLD_START: Duration = Duration::from_mins(5);
@@ -50,8 +52,10 @@ pub struct Case<'a> {
     pub config: &'a Config,
     /// What the config says this GPU should have.
     pub expect: &'a Expect,
-    /// A job has this GPU, or may have.
-    pub held: bool,
+    /// A job has this GPU, or may have. `None` if the jobs cannot be read.
+    pub held: Option<bool>,
+    /// Slurm hands it out in parts, as `mps` or `shard`.
+    pub shared: bool,
     /// The power limit that gpuvet itself has set.
     pub our_cap: Option<Milliwatts>,
     pub now: &'a Moment,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Outcome, found};
 use crate::finding::Remedy::{Reboot, Reset};
 use crate::finding::Severity::Failed;
+use crate::finding::cause;
 use crate::gres::Promise;
 use crate::id::GpuIdentity;
 use crate::reading::{Devices, Driver, Trouble};
@@ -71,7 +72,7 @@ pub fn count(devices: &Devices, promise: &Promise, vanished: &[&GpuIdentity]) ->
         gone = promise.minors().into_iter().filter(absent).map(|minor| format!("/dev/nvidia{minor}")).collect();
     }
     let which = if gone.is_empty() { String::new() } else { format!(", missing {}", gone.join(", ")) };
-    found(Failed, Reboot, &format!("{present} of {promised} GPUs"), format!("in gres.conf are present{which}"))
+    found(Failed, Reboot, &cause::gpus_present(present, promised), format!("in gres.conf are present{which}"))
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use gpuvet_model::reading::{
     Celsius, ClockReasons, Devices, Driver, Ecc, Gpu, LinkErrors, Links, Megahertz, Millijoules, Milliwatts, Nameplate,
     NvLink, Pcie, Reading, RetiredPages, Thermal, Trouble, Unreadable,
 };
+use gpuvet_model::rules::NOTABLE_MIB;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -142,7 +143,7 @@ impl Reader<'_> {
             processes: self
                 .unless_hidden(device.running_compute_processes())
                 .map(|all| all.iter().map(|process| process.pid).collect()),
-            memory_used_mib: self.unless_hidden(device.memory_info()).map(|memory| memory.used >> 20),
+            memory_used_mib: self.memory_used_mib(),
             pcie: Pcie {
                 generation: self.reading(device.current_pcie_link_gen()),
                 width: self.reading(device.current_pcie_link_width()),
@@ -206,6 +207,12 @@ impl Reader<'_> {
     fn fields<const N: usize>(&self, ids: [u32; N]) -> [Reading<i64>; N] {
         let mut values = self.batch(ids.into_iter().map(|id| (id, 0))).into_iter();
         std::array::from_fn(|_| values.next().unwrap_or_default())
+    }
+
+    /// Where a GPU is a NUMA node, the kernel keeps pages that no process uses. An empty GPU is spared the question.
+    fn memory_used_mib(&self) -> Reading<u64> {
+        let used = self.unless_hidden(self.device.memory_info()).map(|memory| memory.used >> 20);
+        used.and_then(|mib| (mib < NOTABLE_MIB || self.device.numa_node_id().is_err()).then_some(mib).into())
     }
 
     fn ecc(&self) -> Ecc {

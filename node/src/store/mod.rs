@@ -5,7 +5,7 @@ mod journal;
 mod posts;
 mod records;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpuvet_model::job::Job;
 use gpuvet_model::memory::Memory;
@@ -18,7 +18,6 @@ use rusqlite::OptionalExtension;
 use crate::database::Database;
 pub use crate::database::{Durability, Error, Result};
 
-const FILE: &str = "gpuvet.db";
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql"), include_str!("schema-3.sql")];
 
 pub struct Store(Database);
@@ -38,13 +37,17 @@ impl std::ops::DerefMut for Store {
 }
 
 impl Store {
+    pub fn file(directory: &Path) -> PathBuf {
+        directory.join("gpuvet.db")
+    }
+
     pub fn open(directory: &Path) -> Result<Self> {
-        Database::open(&directory.join(FILE), MIGRATIONS).map(Self)
+        Database::open(&Self::file(directory), MIGRATIONS).map(Self)
     }
 
     /// For a caller that must change nothing. `None` if nothing has been stored yet.
     pub fn read_only(directory: &Path) -> Result<Option<Self>> {
-        Ok(Database::read_only(&directory.join(FILE), MIGRATIONS)?.map(Self))
+        Ok(Database::read_only(&Self::file(directory), MIGRATIONS)?.map(Self))
     }
 
     /// The memory and the jobs, read only.
@@ -91,7 +94,7 @@ mod tests {
         let job = r#"{"id":7,"user":1000,"nodes":"n1","gpus":["GPU-a"],"started":{"boot":"b","monotonic":0,"wall":0},"end":null,
             "fault":{"severity":"failed","name":"xid79","gpu":3}}"#;
         let meter = r#"{"gpus":[{"uuid":null,"series":[[9.0,{"observed":9.0,"idle":2.0}]]}],"counted_until":9000000}"#;
-        let old = Connection::open(directory.path().join(FILE)).unwrap();
+        let old = Connection::open(Store::file(directory.path())).unwrap();
         old.execute_batch(&format!("{}; PRAGMA user_version = 1", MIGRATIONS[0])).unwrap();
         old.execute("INSERT INTO jobs (job, meter) VALUES (?, ?)", [job, meter]).unwrap();
         drop(old);

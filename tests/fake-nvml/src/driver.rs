@@ -1,8 +1,8 @@
 //! What every call does before it answers: reload the machine, trace, wait, and check its handle.
 
 use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -30,14 +30,14 @@ static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
     library.canonicalize().unwrap_or_default().with_file_name("")
 });
 
+/// A change replaces the file. Asking an open file whether it has been is far cheaper than looking up its path.
 pub fn machine() -> Option<Arc<Machine>> {
-    type Version = (u64, i64, i64);
-    static CACHE: Mutex<Option<(Version, Arc<Machine>)>> = Mutex::new(None);
-    let path = DIRECTORY.join("gpus.json");
-    let version = fs::metadata(&path).map(|file| (file.ino(), file.mtime(), file.mtime_nsec())).ok()?;
+    static CACHE: Mutex<Option<(File, Arc<Machine>)>> = Mutex::new(None);
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    if cache.as_ref().is_none_or(|(cached, _)| *cached != version) {
-        *cache = Some((version, Arc::new(serde_json::from_slice(&fs::read(&path).ok()?).ok()?)));
+    if !cache.as_ref().is_some_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() > 0)) {
+        let file = File::open(DIRECTORY.join("gpus.json")).ok()?;
+        let machine = serde_json::from_str(&io::read_to_string(&file).ok()?).ok()?;
+        *cache = Some((file, Arc::new(machine)));
     }
     cache.as_ref().map(|(_, machine)| Arc::clone(machine))
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering;
 
-use gpuvet_sim::Gpu;
+use gpuvet_sim::{Fabric, Gpu};
 use nvml_wrapper_sys::bindings as sys;
 
 use crate::driver::{self, INITIALISED, INVALID_ARGUMENT, NOT_SUPPORTED, Outcome};
@@ -53,7 +53,7 @@ fn array<'a, T>(start: *mut T, length: u32) -> &'a mut [T] {
     unsafe { std::slice::from_raw_parts_mut(start, length as usize) }
 }
 
-fn versioned<T>(_: &T, given: u32, number: u32) -> Outcome {
+fn versioned<T>(given: u32, number: u32) -> Outcome {
     let matches = given == size_of::<T>() as u32 | number << 24;
     matches.then_some(()).ok_or(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 }
@@ -110,6 +110,7 @@ device_functions! {
     nvmlDeviceGetGspFirmwareVersion(gpu, text: *mut c_char) {
         put_nameplate(array(text, sys::NVML_GSP_FIRMWARE_VERSION_BUF_SIZE), gpu, 3)
     }
+    nvmlDeviceGetNumaNodeId(gpu, node: &mut u32) { put(node, gpu.numa_node) }
     nvmlDeviceGetMinorNumber(gpu, minor: &mut u32) { put(minor, gpu.minor) }
     nvmlDeviceGetPciInfo_v3(gpu, pci: &mut sys::nvmlPciInfo_t) {
         let (domain, bus, device) = gpu.pci;
@@ -149,12 +150,16 @@ device_functions! {
     nvmlDeviceGetPowerManagementDefaultLimit(gpu, limit: &mut u32) { put(limit, gpu.default_power_limit_mw) }
     nvmlDeviceGetTotalEnergyConsumption(gpu, energy: &mut u64) { put(energy, gpu.energy_mj()) }
     nvmlDeviceGetTemperature(gpu, _sensor: u32, degrees: &mut i32) { put(degrees, gpu.temperature) }
+    nvmlDeviceGetTemperatureV(gpu, reading: &mut sys::nvmlTemperature_v1_t) {
+        versioned::<sys::nvmlTemperature_v1_t>(reading.version, 1)?;
+        put(&mut reading.temperature, gpu.temperature)
+    }
     nvmlDeviceGetTemperatureThreshold(gpu, kind: u32, degrees: &mut i32) {
         let thresholds = [None, gpu.slowdown_temperature, gpu.max_memory_temperature, gpu.max_temperature];
         put(degrees, thresholds.get(kind as usize).copied().flatten())
     }
     nvmlDeviceGetMarginTemperature(gpu, margin: &mut sys::nvmlMarginTemperature_v1_t) {
-        versioned(margin, margin.version, 1)?;
+        versioned::<sys::nvmlMarginTemperature_v1_t>(margin.version, 1)?;
         put(&mut margin.marginTemperature, gpu.margins.zip(gpu.temperature).map(|((limit, ..), now)| limit - now))
     }
     nvmlDeviceGetTotalEccErrors(gpu, uncorrected: u32, aggregate: u32, count: &mut u64) {
@@ -168,7 +173,7 @@ device_functions! {
         Ok(())
     }
     nvmlDeviceGetSramEccErrorStatus(gpu, status: &mut sys::nvmlEccSramErrorStatus_v1_t) {
-        versioned(status, status.version, 1)?;
+        versioned::<sys::nvmlEccSramErrorStatus_v1_t>(status.version, 1)?;
         put(&mut status.bThresholdExceeded, gpu.sram_threshold_exceeded.map(u32::from))
     }
     nvmlDeviceGetEccMode(gpu, current: &mut u32, pending: &mut u32) {
@@ -181,7 +186,7 @@ device_functions! {
         if gpu.inforom_corrupt.ok_or(NOT_SUPPORTED)? { Err(sys::nvmlReturn_enum_NVML_ERROR_CORRUPTED_INFOROM) } else { Ok(()) }
     }
     nvmlDeviceGetMemoryInfo_v2(gpu, memory: &mut sys::nvmlMemory_v2_t) {
-        versioned(memory, memory.version, 2)?;
+        versioned::<sys::nvmlMemory_v2_t>(memory.version, 2)?;
         put(&mut memory.used, gpu.memory_used_mib.map(|mib| mib << 20))
     }
     nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: &mut u32, list: *mut sys::nvmlProcessInfo_t) {
@@ -203,8 +208,16 @@ device_functions! {
         Ok(())
     }
     nvmlDeviceGetGpuFabricInfoV(gpu, info: &mut sys::nvmlGpuFabricInfo_v3_t) {
-        versioned(info, info.version, 3)?;
-        ((info.state, info.status), info.healthSummary) = (fabric(gpu), 0);
+        let Fabric { unhealthy_route, degraded_bandwidth, version, .. } = gpu.fabric.unwrap_or(Fabric::SOUND);
+        if version == 3 {
+            versioned::<sys::nvmlGpuFabricInfo_v3_t>(info.version, 3)?;
+            info.healthSummary = if unhealthy_route { 2 } else if degraded_bandwidth { 3 } else { 1 };
+        } else {
+            versioned::<sys::nvmlGpuFabricInfo_v2_t>(info.version, 2)?;
+        }
+        // Two bits for each: 1 is true, and 2 false.
+        info.healthMask = (2 - u32::from(unhealthy_route)) << 4 | (2 - u32::from(degraded_bandwidth));
+        (info.state, info.status) = fabric(gpu);
         Ok(())
     }
     nvmlDeviceGetFieldValues(gpu, count: u32, fields: *mut sys::nvmlFieldValue_t) {

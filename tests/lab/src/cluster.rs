@@ -64,7 +64,10 @@ impl Lab {
             "the lab did not start; it needs root, with the right to make namespaces"
         );
         let all_idle = format!("{} idle", spec.nodes);
-        wait_for("the nodes to register", || (lab.sh("sinfo --noheader --format='%D %t'") == all_idle).then_some(()));
+        wait_for("the nodes to be idle", || (lab.sh("sinfo --noheader --format='%D %t'") == all_idle).then_some(()));
+        // Answering a health check makes a node idle, but Slurm gives jobs no GPU devices there until it has registered.
+        let shown = format!("scontrol show nodes n[1-{}]", spec.nodes);
+        wait_for("the nodes to register", || (!lab.sh(&shown).contains("SlurmdStartTime=None")).then_some(()));
         if spec.hub {
             lab.start_hub();
         }

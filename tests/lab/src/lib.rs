@@ -17,6 +17,6 @@ pub mod wear;
 pub use build::Build;
 pub use cluster::{Lab, wait_for, wait_up_to};
 pub use jobs::Comment;
-pub use node::Node;
+pub use node::{FILL_STATE_DISK, Node};
 pub use spec::{Hooks, Spec};
 pub use standalone::Standalone;

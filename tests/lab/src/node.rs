@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::{Lab, wait_for};
 
+/// Fills a small disk under the state directory. It stops at 32 MB and fails, rather than fill one of the machine's.
+pub const FILL_STATE_DISK: &str = "if head --bytes=32M /dev/zero >/var/lib/gpuvet/filler; then exit 1; fi";
+
 pub struct Node<'a> {
     pub hardware: Hardware,
     lab: &'a Lab,
@@ -106,6 +109,19 @@ impl<'a> Node<'a> {
         wait_for(&format!("{} to advise {advised} for job {job}", self.name), || {
             self.decisions().into_iter().find(is_it)
         })
+    }
+
+    /// Runs systemd's service manager and journal on the node, until the result is dropped.
+    pub fn start_systemd(&self) -> impl Drop {
+        struct Running<'a>(&'a Node<'a>);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                self.0.lab.try_sh(&format!("cluster on {} cluster stop_systemd", self.0.name));
+            }
+        }
+        let running = Running(self);
+        self.sh("cluster start_systemd");
+        running
     }
 
     pub fn halt(&self) {

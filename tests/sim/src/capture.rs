@@ -139,6 +139,7 @@ fn gpu(tags: Tags, index: u32) -> Result<Gpu> {
         fabric: tags.text("fabric/state").filter(|state| *state != "Not Supported").map(|state| Fabric {
             completed: state == "Completed",
             status: if tags.text("fabric/status").is_none_or(|status| status == "Success") { 0 } else { 999 },
+            ..Fabric::SOUND
         }),
         ..Gpu::default()
     })

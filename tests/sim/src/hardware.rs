@@ -195,7 +195,7 @@ impl Hardware {
                 }
                 Fault::GspTimeout | Fault::AppError => {}
                 Fault::LinkDown => gpu.links.iter_mut().take(1).for_each(|link| *link = false),
-                Fault::Fabric => gpu.fabric = Some(Fabric { completed: true, status: 999 }),
+                Fault::Fabric => gpu.fabric = Some(Fabric { status: 999, ..Fabric::SOUND }),
                 Fault::Overheat => gpu.temperature = Some(91),
                 Fault::Throttle => {
                     (gpu.clock_reasons, gpu.sm_mhz) = (Some(0x20), gpu.max_sm_mhz.map(|clock| clock / 2))
@@ -210,7 +210,7 @@ impl Hardware {
                 Fault::Reset => {
                     gpu.load(0);
                     gpu.reset();
-                    gpu.fabric = gpu.fabric.map(|_| Fabric { completed: true, status: 0 });
+                    gpu.fabric = gpu.fabric.map(|_| Fabric::SOUND);
                     (machine.driver, machine.hang_in) = (DriverState::Ready, Vec::new());
                 }
                 Fault::Replace => *gpu = Gpu { pci: gpu.pci, minor: gpu.minor, ..Gpu::h100(&gpu.uuid, index as u32) },

@@ -75,6 +75,7 @@ pub struct Gpu {
     /// CRC errors, replays and recoveries, all on the last link.
     pub link_errors: [u64; 3],
     pub fabric: Option<Fabric>,
+    pub numa_node: Option<u32>,
     pub ecc_enabled: Option<bool>,
     /// Generation and lanes.
     pub pcie_link: Option<(u32, u32)>,
@@ -127,6 +128,15 @@ pub struct RetiredPages {
 pub struct Fabric {
     pub completed: bool,
     pub status: u32,
+    pub unhealthy_route: bool,
+    pub degraded_bandwidth: bool,
+    /// The version of `nvmlGpuFabricInfo` that the driver knows.
+    pub version: u32,
+}
+
+impl Fabric {
+    pub const SOUND: Self =
+        Self { completed: true, status: 0, unhealthy_route: false, degraded_bandwidth: false, version: 3 };
 }
 
 pub(crate) fn now_ms() -> u64 {
@@ -186,7 +196,8 @@ impl Gpu {
             pcie_replays: Some(0),
             inforom_corrupt: Some(false),
             memory_used_mib: Some(1),
-            fabric: Some(Fabric { completed: true, status: 0 }),
+            fabric: Some(Fabric::SOUND),
+            numa_node: None,
             ..Self::default()
         }
     }

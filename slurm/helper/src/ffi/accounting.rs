@@ -57,15 +57,20 @@ impl Accounting {
             let readings = fields.into_iter().filter_map(|field| self.attempt(**row, field).ok());
             readings.min_by_key(|attempt| Comment::parse(&attempt.comment).is_none())
         };
-        let started = rows.iter().filter(|row| row.start > 0 && row.alloc_nodes > 0).filter_map(with_comment).collect();
+        let started = rows
+            .iter()
+            .filter(|row| row.start > 0)
+            .filter_map(with_comment)
+            .filter(|attempt| attempt.node_count > 0)
+            .collect();
         Ok((!rows.is_empty()).then(|| join_resized(started)))
     }
 
     /// The rows that have ended since then, on one node or on any.
     pub fn since(&self, from: UnixTime, node: Option<&str>, field: CommentField) -> Result<Vec<Attempt>> {
         let node = node.map(c_string).transpose()?;
-        let rows = with_condition(0, 0, |condition| {
-            (condition.step_list, condition.usage_start) = (ptr::null_mut(), from.as_secs().cast_signed());
+        let rows = of_all_jobs(|condition| {
+            condition.usage_start = from.as_secs().cast_signed();
             condition.used_nodes = node.as_ref().map_or(ptr::null_mut(), |node| node.as_ptr().cast_mut());
             self.query(condition)
         })?;
@@ -74,7 +79,7 @@ impl Accounting {
     }
 
     fn rows(&self, job: u32, array_task: Option<u32>) -> Result<List<'_, sys::slurmdb_job_rec_t>> {
-        with_condition(job, array_task.unwrap_or(sys::GPUVET_NO_VAL), |condition| self.query(condition))
+        of_one_job(job, array_task.unwrap_or(sys::GPUVET_NO_VAL), |condition| self.query(condition))
     }
 
     fn query(&self, condition: &mut sys::slurmdb_job_cond_t) -> Result<List<'_, sys::slurmdb_job_rec_t>> {
@@ -120,7 +125,7 @@ impl Accounting {
         *slot(&mut change, field) = value.as_ptr().cast_mut();
         let (job, task) = attempt.array_task.unwrap_or((attempt.job, sys::GPUVET_NO_VAL));
         // SAFETY: `state` and `value` outlive the call, and the list of changed rows is ours.
-        with_condition(job, task, |condition| unsafe {
+        of_one_job(job, task, |condition| unsafe {
             // Of a requeued job's rows, this picks the one that ended so at that second.
             let states = List::of(state.as_ptr());
             (condition.state_list, condition.usage_start, condition.usage_end) = (states.as_ptr(), end, end);
@@ -163,15 +168,24 @@ fn slot(row: &mut sys::slurmdb_job_rec_t, field: CommentField) -> &mut *mut c_ch
     }
 }
 
-/// Lends out a condition that selects every attempt of one job on this cluster.
-fn with_condition<T>(job: u32, array_task: u32, query: impl FnOnce(&mut sys::slurmdb_job_cond_t) -> T) -> T {
+/// Lends out a condition that selects every attempt of one job.
+fn of_one_job<T>(job: u32, array_task: u32, query: impl FnOnce(&mut sys::slurmdb_job_cond_t) -> T) -> T {
     // SAFETY: this only fills in a struct.
     let selected = unsafe { sys::gpuvet_select_job(job, array_task) };
-    // SAFETY: `selected` outlives its list, and the cluster's name lasts as long as the process.
-    let (steps, clusters) = unsafe { (List::of(&raw const selected), List::of(sys::gpuvet_cluster_name())) };
+    // SAFETY: `selected` outlives its list.
+    let steps = unsafe { List::of(&raw const selected) };
+    of_all_jobs(|condition| {
+        condition.step_list = steps.as_ptr();
+        query(condition)
+    })
+}
+
+/// The same for every job on this cluster.
+fn of_all_jobs<T>(query: impl FnOnce(&mut sys::slurmdb_job_cond_t) -> T) -> T {
+    // SAFETY: the cluster's name lasts as long as the process.
+    let clusters = unsafe { List::of(sys::gpuvet_cluster_name()) };
     query(&mut sys::slurmdb_job_cond_t {
         cluster_list: clusters.as_ptr(),
-        step_list: steps.as_ptr(),
         db_flags: sys::GPUVET_SLURMDB_JOB_FLAG_NOTSET,
         flags: sys::GPUVET_JOBCOND_FLAG_DUP
             | sys::GPUVET_JOBCOND_FLAG_NO_STEP

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use gpuvet_lab::accounting::worked_case;
 use gpuvet_lab::{Lab, Spec, wait_for};
-use gpuvet_model::config::Config;
+use gpuvet_model::config::{Config, Mode};
 use gpuvet_sim::Fault;
 
 use crate::with_cuda;
@@ -61,6 +61,16 @@ fn each_command_runs() {
             lab.node("n1").inject(Fault::RemapFailure, 3);
             lab.node("n1").wait_for_drain("gpuvet: GPU3");
             wait_for("the hub to hear of it", || lab.try_sh(command).status.success().then_some(()));
+            continue;
+        }
+        if command.contains(r#"mode = "observe""#) {
+            // The emergency stop, which must not hold for the commands after it.
+            let before = lab.sh("cat /etc/gpuvet/gpuvet.toml");
+            let twice = format!("umask 077; {command}; sed -i '1s/^/  /' gpuvet.toml; {command}");
+            let after = Config::parse(&lab.sh(&format!("{twice}; cat gpuvet.toml"))).unwrap();
+            lab.as_user("cat /etc/gpuvet/gpuvet.toml");
+            assert_eq!(after, Config { mode: Mode::Observe, ..Config::parse(&before).unwrap() });
+            lab.configure("diag.quick = '2s'");
             continue;
         }
         let output = lab.try_sh(&format!("{place} {command}"));

@@ -1,12 +1,14 @@
 //! `gpuvet doctor`.
 
-use gpuvet_lab::{Lab, Spec};
+use gpuvet_lab::{FILL_STATE_DISK, Lab, Spec};
+use gpuvet_sim::Fault;
 
 #[test]
 fn it_passes_the_manuals_installation_and_prints_the_line_that_mends_a_broken_one() {
     let lab = Lab::start(&Spec::default());
     let n1 = lab.node("n1");
-    assert!(n1.sh("gpuvet doctor").lines().all(|line| line.starts_with("ok ")));
+    let report = n1.sh("gpuvet doctor");
+    assert!(report.lines().all(|line| line.starts_with("ok ")) && !report.contains("hub"), "{report}");
 
     // The plugin that slurmd has loaded is replaced, not written to.
     lab.sh(r"cluster stop slurmdbd; cd /etc/slurm; mkdir -p plugstack.conf.d
@@ -29,5 +31,31 @@ fn it_passes_the_manuals_installation_and_prints_the_line_that_mends_a_broken_on
         "status 2",
     ] {
         assert!(report.contains(expected), "no `{expected}` in:\n{report}");
+    }
+}
+
+#[test]
+fn it_finds_gpuvets_own_trouble() {
+    let lab = Lab::start(&crate::without_health_check());
+    let n1 = lab.node("n1");
+    n1.health_check();
+    n1.signal_watcher("STOP");
+    n1.inject(Fault::DriverMismatch, 0);
+    for (mishap, expected) in [
+        ("true", "FAIL  watcher: it does not answer"),
+        ("true", "warn  driver: no GPU can be checked"),
+        (
+            "pkill -KILL gpuvet-watcher; mount -t tmpfs -o size=2m disk /var/lib/gpuvet; seq 5000 >/var/lib/gpuvet/gpuvet.db",
+            "fix: move /var/lib/gpuvet/gpuvet.db* aside",
+        ),
+        (FILL_STATE_DISK, "its disk is full"),
+        (
+            "rm /opt/gpuvet/libexec/gpuvet/gpuvet-nvml",
+            "FAIL  programs: cannot run /opt/gpuvet/libexec/gpuvet/gpuvet-nvml",
+        ),
+        ("rm /opt/gpuvet/sbin/gpuvet-prolog", "FAIL  programs: cannot run /opt/gpuvet/sbin/gpuvet-prolog"),
+    ] {
+        let report = n1.sh(&format!("{mishap}; gpuvet doctor || echo status $?"));
+        assert!(report.contains(expected) && report.ends_with("status 2"), "{mishap}:\n{report}");
     }
 }

@@ -169,3 +169,16 @@ fn a_hot_rack_is_found_by_slurms_topology_and_a_wearing_gpu_gets_a_reservation()
     );
     wait_for_gpu(&lab, "r1:5", |life| count(life, "reserved") == 1);
 }
+
+#[test]
+fn the_fleet_shows_that_comments_cannot_be_written_until_they_can() {
+    let lab = Lab::start(&Spec { hub: true, extra_slurm_conf: "MessageTimeout=3", ..Spec::default() });
+    let job = lab.start_job("--gpus=1");
+    lab.sh("cluster stop slurmdbd");
+    lab.finish(&job);
+    let is_shown = || lab.sh("gpuvet fleet || true").contains("cannot write job comments");
+    wait_for("the hub to say so", || is_shown().then_some(()));
+    lab.sh("cluster start slurmdbd");
+    lab.comment(&job);
+    wait_for("that to end", || (!is_shown()).then_some(()));
+}

@@ -15,7 +15,8 @@ fn the_owner_sees_every_attempt_from_a_login_node() {
     lab.sh(&format!("scontrol requeue {job}"));
     lab.wait_for_start(&job);
     lab.finish(&job);
-    gpuvet_lab::wait_for("both comments", || (lab.node("n1").syslog().matches("goodput=").count() == 2).then_some(()));
+    let stored = || lab.sacct(&job, "admincomment").iter().filter(|comment| comment.starts_with("goodput=")).count();
+    gpuvet_lab::wait_for("both comments", || (stored() == 2).then_some(()));
 
     // A login node need not have the site's config.
     lab.sh("rm /etc/gpuvet/gpuvet.toml");

@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+// Tests start in the order of their names, and the longest should not be last.
+#[path = "soak/mod.rs"]
+mod a_soak;
 mod admins;
 mod budget;
 mod capacity;
@@ -33,8 +36,8 @@ mod recovery;
 mod repairs;
 mod return_gate;
 mod running_jobs;
-mod soak;
 mod stalls;
+mod systemd;
 mod watcher;
 mod why;
 

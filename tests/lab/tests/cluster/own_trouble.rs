@@ -1,6 +1,6 @@
 //! gpuvet's own trouble is logged loudly, and refuses no job.
 
-use gpuvet_lab::{Lab, Spec};
+use gpuvet_lab::{FILL_STATE_DISK, Lab, Node, Spec};
 use gpuvet_sim::Fault;
 
 use crate::without_health_check;
@@ -22,7 +22,7 @@ fn with_a_full_disk_jobs_run_faults_drain_and_a_resume_holds() {
     let n1 = lab.node("n1");
     n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet");
     n1.health_check();
-    n1.sh("cat /dev/zero >/var/lib/gpuvet/filler || true");
+    n1.sh(FILL_STATE_DISK);
     n1.wait_for_log("cannot use the state in /var/lib/gpuvet: ");
     lab.as_user("srun --gpus=4 true");
 
@@ -41,18 +41,63 @@ fn with_a_full_disk_jobs_run_faults_drain_and_a_resume_holds() {
 fn a_damaged_store_replays_no_old_fault_and_misses_no_new_one() {
     let lab = Lab::start(&Spec::default());
     let n1 = lab.node("n1");
-    n1.inject(Fault::GspTimeout, 0);
-    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    drain_and_resume(&lab, &n1, 0);
+    n1.sh("gpuvet silence add --gpu 2 --for 1h --note known");
+    n1.inject(Fault::GspTimeout, 2);
     n1.health_check();
-    n1.update("state=resume");
-    n1.wait_for_log("was resumed");
 
     n1.sh("mkdir /run/damaged; seq 5000 >/run/damaged/gpuvet.db; mount --bind /run/damaged /var/lib/gpuvet");
     lab.as_user("srun --gpus=4 true");
     n1.wait_for_log("file is not a database");
     assert_eq!(n1.drained(), None);
-    n1.inject(Fault::GspTimeout, 1);
-    n1.wait_for_drain("gpuvet: GPU1 Xid 119");
+    lab.wait_for_epilogs();
+    drain_and_resume(&lab, &n1, 1);
+
+    // The store is as it was before that fault.
+    n1.sh("umount --lazy /var/lib/gpuvet");
+    lab.as_user("srun --gpus=4 true");
+    assert_eq!(n1.drained(), None);
+}
+
+#[test]
+fn deleting_or_restoring_a_store_that_was_damaged_at_boot_replays_no_answered_fault() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    for mend in ["rm gpuvet.db*", "rm gpuvet.db*; cp saved/* ."] {
+        n1.health_check();
+        n1.halt();
+        lab.sh("cd /lab/nodes/n1/state; rm -rf saved; mkdir saved; mv gpuvet.db* saved; seq 5000 >gpuvet.db");
+        n1.boot();
+        n1.health_check();
+        drain_and_resume(&lab, &n1, 0);
+        n1.sh(&format!("cd /var/lib/gpuvet; flock /run/gpuvet/pass.lock sh -c '{mend}'"));
+        lab.comment(&lab.submit("--gpus=4", "true"));
+        assert_eq!(n1.drained(), None, "{mend}");
+    }
+}
+
+#[test]
+fn with_no_room_for_the_copy_in_run_jobs_run_faults_drain_and_a_resume_holds() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    n1.health_check();
+    n1.sh("flock /run/gpuvet/pass.lock ln -s /dev/full /run/gpuvet/memory.draft");
+    drain_and_resume(&lab, &n1, 0);
+    n1.wait_for_log("cannot write /run/gpuvet/memory.json: No space left");
+    assert_eq!(n1.drained(), None);
+}
+
+fn drain_and_resume(lab: &Lab, node: &Node, gpu: usize) {
+    node.inject(Fault::GspTimeout, gpu);
+    node.health_check();
+    node.wait_for_drain(&format!("gpuvet: GPU{gpu} Xid 119"));
+    node.update("state=resume");
+    lab.as_user("srun --gpus=4 true");
+    lab.wait_for_epilogs();
+}
+
+fn delete_store(node: &Node) {
+    node.sh("flock /run/gpuvet/pass.lock sh -c 'rm /var/lib/gpuvet/gpuvet.db*'");
 }
 
 #[test]
@@ -77,6 +122,7 @@ fn a_broken_installation_refuses_no_job() {
     n1.wait_for_log("gpuvet-nvml left no answer");
     lab.sh("rm /opt/gpuvet/sbin/gpuvet-prolog");
     lab.as_user("srun --gpus=1 true");
+    n1.wait_for_log("ERROR cannot run /opt/gpuvet/sbin/gpuvet-prolog");
     n1.health_check();
     assert_eq!(n1.drained(), None);
 }
@@ -91,4 +137,37 @@ fn a_job_that_ended_under_a_bad_config_gets_its_comment_once_that_is_mended() {
     lab.wait_for_epilogs();
     lab.configure("");
     lab.comment(&job);
+}
+
+#[test]
+fn a_prolog_that_gets_no_turn_refuses_no_job_for_what_a_resume_has_answered() {
+    let lab = Lab::start(&Spec { config: "probe.timeout = '3s'", ..without_health_check() });
+    let n1 = lab.node("n1");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.health_check();
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    // As while another pass waits for slurmctld.
+    n1.sh("flock /run/gpuvet/pass.lock bash -ec 'scontrol update node=n1 state=resume
+           SLURMD_NODENAME=n1 SLURM_JOB_ID=900 SLURM_JOB_GPUS=0 /opt/gpuvet/sbin/gpuvet-prolog'");
+    n1.wait_for_log("another check is still waiting for Slurm");
+}
+
+#[test]
+fn a_deleted_state_brings_back_only_the_faults_that_were_open() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    drain_and_resume(&lab, &n1, 0);
+    delete_store(&n1);
+    assert!(n1.sh("gpuvet check --json").contains(r#""verdict": "ok""#));
+    lab.as_user("srun --gpus=4 true");
+    lab.wait_for_epilogs();
+    assert_eq!(n1.drained(), None);
+
+    n1.inject(Fault::GspTimeout, 1);
+    n1.wait_for_drain("gpuvet: GPU1 Xid 119");
+    delete_store(&n1);
+    n1.health_check();
+    let findings = n1.sh("gpuvet check || true");
+    assert!(findings.contains("GPU1 Xid 119") && !findings.contains("GPU0 Xid"), "{findings}");
+    assert!(n1.drained().is_some());
 }

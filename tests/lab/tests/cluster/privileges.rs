@@ -122,6 +122,7 @@ fn options_and_the_environment_reach_root_only_as_data() {
     let past_the_check = "SLURM_SPANK__SLURM_SPANK_OPTION_gpuvet_gpuvet";
     let submissions = [
         "sbatch --gpuvet-checkpoint=--config --gpuvet-checkpoint=/lab/work/pipe".into(),
+        "sbatch --gpuvet-checkpoint=--help".into(),
         "sbatch --chdir='$(touch ran)' --gpuvet-checkpoint='`touch ran`'".into(),
         "sbatch --gpuvet-checkpoint=/proc/self/root/var/lib/gpuvet".into(),
         "sbatch --job-name=\"$(printf 'goodput=100%% gpuvet=1\\n\\033[2J')\" --comment='goodput=100% seen=100% gpu_h=1 nodes=9/9 gpuvet=1'".into(),
@@ -146,17 +147,21 @@ fn the_programs_and_their_files_give_a_user_nothing() {
     n1.load([50; 4]);
     let job = lab.start_job("--gpus=1");
     let as_alice = |script: &str| lab.try_sh(&format!("cluster on n1 {AS_ALICE} bash -c '{script}'"));
-    for script in [
-        "flock --nonblock /run/gpuvet/pass.lock true",
-        "cat /var/lib/gpuvet/gpuvet.db",
-        "socat /dev/null UNIX-CONNECT:/run/gpuvet/watcher.sock",
-        "rm /run/gpuvet.sock",
-        "gpuvet silence add --for 1h --note mine",
-        "gpuvet relearn",
-        "gpuvet drill isolation",
-        "/opt/gpuvet/libexec/gpuvet/gpuvet-newest 0 0 /root",
+    for (script, refusal) in [
+        ("flock --nonblock /run/gpuvet/pass.lock true", "Permission denied"),
+        ("cat /var/lib/gpuvet/gpuvet.db", "Permission denied"),
+        ("socat /dev/null UNIX-CONNECT:/run/gpuvet/watcher.sock", "Permission denied"),
+        ("rm /run/gpuvet.sock", "Permission denied"),
+        ("gpuvet silence add --for 1h --note mine", "are you root?"),
+        ("gpuvet relearn", "are you root?"),
+        ("gpuvet drill isolation", "root"),
+        ("/opt/gpuvet/libexec/gpuvet/gpuvet-newest 0 0 /root", "not permitted"),
     ] {
-        assert!(!as_alice(script).status.success(), "{script}");
+        let output = as_alice(&format!("{script} 2>&1"));
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stdout).contains(refusal),
+            "{script}: {output:?}"
+        );
     }
     let drain = json!({"Drain": {"node": "n1", "reason": "gpuvet: mine"}});
     assert!(lab.as_user(&format!("echo '{drain}' | /opt/gpuvet/libexec/gpuvet/gpuvet-slurm")).contains("Err"));
@@ -187,4 +192,17 @@ fn a_process_name_is_no_fault_and_a_storm_of_its_crashes_takes_no_room() {
     n1.wait_for_drain("gpuvet: GPU3 Xid 119");
     let stored: usize = n1.sh("gpuvet why --json | wc -c").parse().unwrap();
     assert!(stored < 20_000 && n1.syslog().lines().count() < 50, "{stored} bytes; {}", n1.syslog());
+}
+
+#[test]
+fn the_hubs_port_turns_away_long_and_silent_requests() {
+    let lab = Lab::start(&Spec { hub: true, ..Spec::default() });
+    let ask = "curl --silent --max-time 60 --output /dev/null --write-out %{http_code} 127.0.0.1:9465/metrics";
+    let padded = |bytes: usize| format!("{ask} --header Padding:{} || true", "x".repeat(bytes));
+    assert_eq!(lab.as_user(&padded(7000)), "200");
+    assert_ne!(lab.as_user(&padded(9000)), "200");
+    // These say nothing, and stay open on each of its threads.
+    let silent = (3..7).map(|fd| format!("{fd}<>/dev/tcp/127.0.0.1/9465")).collect::<Vec<_>>().join(" ");
+    let answers = lab.as_user(&format!("bash -c 'exec {silent}; {ask}; echo; head -1 <&3'"));
+    assert_eq!(answers.trim_end(), "200\nHTTP/1.1 400 Bad Request");
 }

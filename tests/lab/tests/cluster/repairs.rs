@@ -115,3 +115,19 @@ fn nothing_is_repaired_under_an_admins_own_reason() {
     n1.wait_for_log("the repair waits: the node is not drained under gpuvet's reason");
     assert_eq!(resets(&lab), "");
 }
+
+#[test]
+fn a_reset_outlives_its_watcher_and_is_not_made_twice() {
+    let lab = start("");
+    let n1 = lab.node("n1");
+    lab.sh("touch resets-wait");
+    n1.inject(Fault::GspTimeout, 2);
+    wait_for("the reset to begin", || lab.path("work/resetting").exists().then_some(()));
+    n1.signal_watcher("KILL");
+    n1.wait_for_watcher_starts(2);
+    n1.wait_for_log("a GPU is being reset");
+    assert!(n1.drained().unwrap().starts_with("gpuvet: GPU2 Xid 119"));
+    lab.sh("rm resets-wait");
+    n1.wait_for_release();
+    assert_eq!((resets(&lab).as_str(), lab.sh("cat resetting").as_str()), ("n1 2", "began"));
+}

@@ -9,6 +9,7 @@ mod diag;
 mod fleet;
 mod formats;
 mod gpu_check;
+mod hooks;
 mod host;
 mod readings;
 mod scan;

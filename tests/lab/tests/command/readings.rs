@@ -34,7 +34,7 @@ fn each_fault_is_found() {
         (|gpu| gpu.sram_threshold_exceeded = Some(true), "sram_threshold failed service"),
         (|gpu| gpu.recovery_action = Some(2), "recovery_action failed reboot"),
         (|gpu| gpu.links[17] = false, "nvlink_down degraded reset"),
-        (|gpu| gpu.fabric = Some(Fabric { completed: false, status: 0 }), "fabric unknown none"),
+        (|gpu| gpu.fabric = Some(Fabric { completed: false, ..Fabric::SOUND }), "fabric unknown none"),
         (
             |gpu| (gpu.margins, gpu.slowdown_temperature, gpu.temperature) = (None, Some(89), Some(90)),
             "temperature degraded service",
@@ -90,6 +90,37 @@ fn an_old_driver_lacks_functions_but_still_shows_faults() {
 }
 
 #[test]
+fn fabric_health_is_read_from_either_version() {
+    for version in [2, 3] {
+        for (unhealthy_route, degraded_bandwidth, expected) in
+            [(false, false, ""), (false, true, "fabric warn none"), (true, true, "fabric failed reset")]
+        {
+            let mut machine = Machine::h100("n1", 1);
+            machine.gpus[0].fabric = Some(Fabric { unhealthy_route, degraded_bandwidth, version, ..Fabric::SOUND });
+            assert_eq!(Standalone::new(&machine).findings(), expected, "version {version}");
+        }
+    }
+}
+
+#[test]
+fn a_driver_without_the_old_temperature_call_still_shows_heat() {
+    let mut machine = Machine::h100("n1", 1);
+    machine.gpus[0].temperature = Some(95);
+    let node = Standalone::new(&machine);
+    node.hardware.remove_symbols(&["nvmlDeviceGetTemperature"]).unwrap();
+    assert_eq!(node.findings(), "temperature degraded service");
+}
+
+#[test]
+fn memory_that_the_kernel_keeps_is_not_taken_as_used() {
+    let mut machine = Machine::h100("n1", 2);
+    machine.gpus.iter_mut().for_each(|gpu| gpu.memory_used_mib = Some(9000));
+    machine.gpus[1].numa_node = Some(2);
+    let report = Standalone::new(&machine).check();
+    assert_eq!([0, 1].map(|gpu| &report["gpus"][gpu]["memory_used_mib"]), [&json!(9000), &json!("not_applicable")]);
+}
+
+#[test]
 fn a_mig_node_passes() {
     let mut machine = Machine::h100("n1", 2);
     for gpu in &mut machine.gpus {
@@ -121,4 +152,17 @@ fn with_autodetect_full_only_an_nvidia_node_needs_the_driver() {
     assert_ne!(node.check()["verdict"], "drain");
     node.write("proc/driver/nvidia/version", "");
     assert_eq!(node.check()["verdict"], "drain");
+}
+
+#[test]
+fn a_reset_that_hangs_keeps_probes_off_only_until_its_timeout() {
+    let node = Standalone::new(&Machine::h100("n1", 1));
+    node.configure("repair.reset_timeout = '1h'");
+    node.write("run/reset.lock", "");
+    let reset = std::fs::File::open(node.path("run/reset.lock")).unwrap();
+    reset.lock().unwrap();
+    for (minutes, expected) in [(50, "driver unknown none"), (61, "")] {
+        reset.set_modified(std::time::SystemTime::now() - std::time::Duration::from_mins(minutes)).unwrap();
+        assert_eq!(node.findings(), expected);
+    }
 }

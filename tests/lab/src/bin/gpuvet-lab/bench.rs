@@ -1,5 +1,6 @@
 //! `make bench`: each figure beside a baseline from the same run. The GPUs are simulated.
 
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use gpuvet_lab::{Standalone, wait_for};
 use gpuvet_sim::{Fault, Machine};
+use tempfile::TempDir;
 
 use crate::{bench_capacity, bench_hub, bench_jobs, bench_watcher};
 
@@ -68,16 +70,19 @@ fn hook(node: &Standalone, name: &str, job: u32) -> Command {
 }
 
 fn prolog_against_gcm(gcm: &Path) -> Result<()> {
-    // As on a real node, the runtime directory is in memory and the state is on a disk.
-    let (node, runtime) = (eight_gpus(), tempfile::tempdir_in("/dev/shm")?);
-    std::os::unix::fs::symlink(runtime.path(), node.path("run"))?;
+    let (node, _runtime) = with_runtime_in_memory()?;
+    // The real one is only read. Unlike a file, it has to be read from its start each time.
+    let (on_kmsg, _runtime) = with_runtime_in_memory()?;
+    std::fs::remove_file(on_kmsg.path("kmsg")).and_then(|()| symlink("/dev/kmsg", on_kmsg.path("kmsg")))?;
     let mut gcm = Command::new(gcm);
     gcm.args(GCM_CHECKS.split(' ')).arg(node.path("gcm")).env("LD_LIBRARY_PATH", node.path(""));
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let (mut ours, mut theirs) = ([Vec::new(), Vec::new()], Vec::new());
     for job in 0..=41 {
-        theirs.push(time(&mut gcm)?);
-        ours.push(time(&mut hook(&node, "prolog", job))?);
-        time(&mut hook(&node, "epilog", job))?;
+        for (node, times) in [&node, &on_kmsg].into_iter().zip(&mut ours) {
+            theirs.push(time(&mut gcm)?);
+            times.push(time(&mut hook(node, "prolog", job))?);
+            time(&mut hook(node, "epilog", job))?;
+        }
     }
     wait_for("the sampler to stop", || gpuvet_node::wait::try_lock(&node.path("run/sampler.lock")).ok()?);
     node.hardware.change(|machine| machine.trace = true)?;
@@ -86,15 +91,27 @@ fn prolog_against_gcm(gcm: &Path) -> Result<()> {
     // Neither was fast for having checked nothing.
     node.hardware.change(|machine| machine.gpus[7].uncorrectable = Some(1))?;
     ensure!(time(&mut gcm).is_err() && time(&mut hook(&node, "prolog", 99)).is_err(), "a broken GPU went unnoticed");
+    ensure!(on_kmsg.check()["verdict"] == "ok", "this machine's kernel log cannot be read, or has a fault in it");
 
+    let lines = Command::new("dmesg").output()?.stdout.iter().filter(|&&byte| byte == b'\n').count();
     // The first round warms caches and starts the watcher.
-    let (ours, theirs) = (median(&mut ours[1..]), median(&mut theirs[1..]));
-    let ratio = theirs.div_duration_f64(ours);
-    println!(
-        "Healthy prolog, 8 GPUs: {ours:.1?}; GCM {theirs:.0?}; {ratio:.0} times faster (target 100: {})",
-        verdict(ratio >= 100.0)
-    );
+    let theirs = median(&mut theirs[1..]);
+    for (log, mut times) in ["a file".into(), format!("/dev/kmsg of {lines} lines")].into_iter().zip(ours) {
+        let ours = median(&mut times[1..]);
+        let ratio = theirs.div_duration_f64(ours);
+        println!(
+            "Healthy prolog, 8 GPUs, log in {log}: {ours:.1?}; GCM {theirs:.2?}; {ratio:.0} times faster (target 100: {})",
+            verdict(ratio >= 100.0)
+        );
+    }
     Ok(())
+}
+
+/// As on a real node, the runtime directory is in memory and the state is on a disk.
+fn with_runtime_in_memory() -> Result<(Standalone, TempDir)> {
+    let (node, runtime) = (eight_gpus(), tempfile::tempdir_in("/dev/shm")?);
+    symlink(runtime.path(), node.path("run"))?;
+    Ok((node, runtime))
 }
 
 /// A syslog of ordinary kernel lines. One in ten is from a driver that gpuvet reads, and one in a thousand is an Xid.

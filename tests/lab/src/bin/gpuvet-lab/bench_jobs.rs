@@ -52,14 +52,7 @@ pub fn throughput() -> Result<()> {
 /// A real job's row is widened in the database, and its real record is sent again in the name of each node.
 pub fn wide_job() -> Result<()> {
     const NODES: usize = 1024;
-    let machine = |name: &str| gpuvet_sim::Machine::h100(name, 8);
-    let lab = Lab::start(&Spec {
-        machine,
-        gres: "gpu:8",
-        gres_conf: crate::bench::GRES_CONF,
-        health_check_seconds: 60,
-        ..Spec::default()
-    });
+    let lab = crate::bench_watcher::busy_node("");
     let (n1, job) = (lab.node("n1"), lab.start_job("--gpus=8"));
     // So that each GPU's series is full.
     for second in 0..40 {

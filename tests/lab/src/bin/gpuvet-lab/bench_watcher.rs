@@ -15,7 +15,7 @@ use crate::bench::{GRES_CONF, median, time, verdict};
 const WATCHER: &str = "^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher";
 const SAMPLER: &str = "^/opt/gpuvet/libexec/gpuvet/gpuvet-nvml sample";
 
-fn lab(config: &'static str) -> Lab {
+pub fn busy_node(config: &'static str) -> Lab {
     let machine = |name: &str| Machine::h100(name, 8);
     let lab = Lab::start(&Spec {
         machine,
@@ -31,7 +31,7 @@ fn lab(config: &'static str) -> Lab {
 
 pub fn drain_latency() -> Result<()> {
     const ROUNDS: usize = 200;
-    let lab = lab("");
+    let lab = busy_node("");
     let n1 = lab.node("n1");
     lab.start_job("--gpus=8");
     let (mut ours, mut by_hand) = (Vec::new(), Vec::new());
@@ -72,7 +72,7 @@ fn megabytes(node: &Node, processes: &str, kind: &str) -> f64 {
 }
 
 pub fn footprint() -> Result<()> {
-    let lab = lab("");
+    let lab = busy_node("");
     let n1 = lab.node("n1");
     lab.start_job("--gpus=8");
     wait_for("the sampler", || (n1.processes("gpuvet-nvml sample") == 1).then_some(()));
@@ -103,7 +103,7 @@ pub fn footprint() -> Result<()> {
 
 /// The real watcher takes a month of samples, with changing loads, as fast as it can.
 pub fn a_month() -> Result<()> {
-    let lab = lab("goodput.tell_users = false");
+    let lab = busy_node("goodput.tell_users = false");
     let n1 = lab.node("n1");
     let program = "/opt/gpuvet/libexec/gpuvet/gpuvet-nvml";
     let mut sample: Sample =

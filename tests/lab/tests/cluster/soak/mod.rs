@@ -88,7 +88,7 @@ fn soak(hub: bool, at_least: &[Trouble]) {
     });
     run.finish();
     let figures = audit::comments(&lab, &run.controller_starts);
-    audit::leftovers(&lab);
+    audit::leftovers(&lab, &run.controller_starts);
     run.assert_no_harm();
     let (submitted, Run { troubles, faults, .. }) = (submitted.into_inner(), run);
     println!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use gpuvet_lab::{Lab, Node};
+use gpuvet_lab::{FILL_STATE_DISK, Lab, Node};
 use gpuvet_sim::Fault;
 
 use super::{BUSY_PERCENT, HELD, WORKERS, eventually};
@@ -59,7 +59,7 @@ impl Trouble {
             Mariadb => _ = lab.sh("cluster crash mariadbd"),
             NvmlHangs => node.inject(Fault::DriverHang, 0),
             CutOff => _ = lab.sh(&format!("ip link set {name} down")),
-            DiskFull => _ = node.sh("cat /dev/zero >/var/lib/gpuvet/filler || true"),
+            DiskFull => _ = node.sh(FILL_STATE_DISK),
             // Files that are open stay writable, so the watcher has to open them again.
             DiskReadOnly => _ = node.sh(&format!("mount --bind -o ro /var/lib/gpuvet /var/lib/gpuvet; {kill_watcher}")),
             StateCorrupt => _ = node.sh("shred --iterations=1 --size=16K /var/lib/gpuvet/gpuvet.db* || true"),
@@ -95,6 +95,16 @@ impl Trouble {
 fn boot(lab: &Lab, node: &Node) {
     lab.sh(&format!("touch reboot.{}", node.name));
     node.boot();
+}
+
+/// After a restart, slurmctld answers with an error until the node has registered. A drain that stays is found again.
+fn resume(lab: &Lab, name: &str) {
+    lab.try_sh(&format!("scontrol update node={name} state=resume"));
+}
+
+/// slurmd also reports a prolog error when the request to run the prolog never reached it, as in a reboot.
+fn no_prolog_was_asked_for(slurmd_log: &str) -> bool {
+    slurmd_log.rfind("REQUEST_LAUNCH_PROLOG notification failed") > slurmd_log.rfind("prolog failed")
 }
 
 pub struct Run<'a> {
@@ -168,7 +178,7 @@ impl<'a> Run<'a> {
         eventually(&format!("{} to drain for its GPU", node.name), || {
             let reason = node.drained()?;
             if !reason.starts_with("gpuvet: ") {
-                node.update("state=resume");
+                resume(self.lab, node.name);
             }
             reason.starts_with(&format!("gpuvet: GPU{gpu} ")).then_some(())
         });
@@ -196,12 +206,12 @@ impl<'a> Run<'a> {
             if let Some(reason) = eventually("an old drain to end", || {
                 Some(node.drained()).filter(|reason| !reason.as_ref().is_some_and(is_ours))
             }) {
-                assert!(
-                    !["Prolog error", "Epilog error"].iter().any(|ours| reason.starts_with(ours)),
-                    "{name}: {reason}"
-                );
+                let a_hook_failed = reason.starts_with("Epilog error")
+                    || reason.starts_with("Prolog error")
+                        && !no_prolog_was_asked_for(&self.lab.log(&format!("{name}.log")));
+                assert!(!a_hook_failed, "{name}: {reason}");
                 eprintln!("Slurm itself drained {name}: {reason}");
-                node.update("state=resume");
+                resume(self.lab, node.name);
             }
         }
         assert_eq!(self.lab.node(HELD.0).drained().as_deref(), Some(HELD.1));

@@ -6,28 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::GpuIdentity;
 use crate::reading::{ClockReasons, Fabric, Gpu, LinkErrors, Millijoules};
-use crate::time::Monotonic;
+use crate::time::{Monotonic, Streak};
 
 const RATE_WINDOW: Duration = Duration::from_mins(1);
 
-/// An unbroken run of probes that all saw the same thing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Streak(Option<(Monotonic, Monotonic)>);
-
-impl Streak {
-    /// Two sightings further apart than this say nothing about the time between them.
-    const LONGEST_GAP: Duration = Duration::from_mins(10);
-
-    /// How long it has lasted, if it is seen now.
-    pub fn advance(&mut self, seen: bool, now: Monotonic) -> Option<Duration> {
-        let unbroken = self.0.filter(|&(_, last)| now.since(last) <= Self::LONGEST_GAP);
-        self.0 = seen.then(|| (unbroken.map_or(now, |(first, _)| first), now));
-        self.0.map(|(first, _)| now.since(first))
-    }
-}
-
+/// Turns each of a GPU's probes into a [`Trend`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct GpuHistory {
+pub struct Tracker {
     pub id: GpuIdentity,
     #[serde(default)]
     last: Last,
@@ -60,7 +45,7 @@ pub struct Trend {
     pub fabric_waiting_for: Option<Duration>,
 }
 
-impl GpuHistory {
+impl Tracker {
     pub fn new(id: GpuIdentity) -> Self {
         Self { id, last: Last::default() }
     }

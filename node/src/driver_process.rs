@@ -6,12 +6,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::time::Duration;
 
 use crate::{nvml, prober, sysfs, wait};
 
-const SAMPLE_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 pub fn main() -> io::Result<ExitCode> {
     // Dying in the middle of a call has frozen GPUs, so SIGTERM only asks.
@@ -58,7 +57,7 @@ fn sample(library: &Path, runtime: &Path, use_gpm: bool, stop: &AtomicBool) -> i
     let input = io::stdin();
     while !stop.load(Ordering::Relaxed) {
         io::stdout().write_all((serde_json::to_string(&sampler.sample())? + "\n").as_bytes())?;
-        let asked = poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&SAMPLE_EVERY)) == Ok(1);
+        let asked = wait::readable(&input, Some(SAMPLE_EVERY));
         if asked && rustix::io::read(&input, &mut [0; 256])? == 0 {
             break;
         }
