@@ -27,7 +27,7 @@ install: $(if $(shell command -v $(CARGO)),all)
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf libexec/gpuvet bin/gpuvet lib/slurm/gpuvet.so lib/systemd/system/gpuvet-*.service \
-		$(addprefix sbin/gpuvet-,healthcheck prolog epilog) $(addprefix share/,doc/gpuvet man/man1/gpuvet*.1 \
+		$(addprefix sbin/gpuvet-,healthcheck prolog epilog) $(addprefix share/,doc/gpuvet man/man[158]/gpuvet* \
 		bash-completion/completions/gpuvet fish/vendor_completions.d/gpuvet.fish zsh/site-functions/_gpuvet)
 
 deb rpm: all
@@ -96,7 +96,7 @@ test-install: lab-build
 		SLURM_ETC=$(SLURM_ETC) PREFIX=/opt/gpuvet DESTDIR=$(LAB)/clone
 	rm -rf $(LAB)/clone/source
 	SLURM_PREFIX=/nowhere $(CARGO) install --locked --git file://$(CURDIR) --root $(LAB)/clone/cargo --target-dir $(TARGET)/clone gpuvet
-	$(CARGO_TEST) --package gpuvet-lab --test cluster -- --ignored from_git
+	$(CARGO_TEST) --package gpuvet-lab --test cluster -- --ignored from_git $(if $(filter 24.11,$(SLURM)),systemd)
 
 JOBS ?= 1000
 SEED ?= 1

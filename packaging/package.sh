@@ -14,7 +14,7 @@ umask 022
 root=$work/root
 ./install.sh "$built" /usr "$root"
 install -d "$root/etc/gpuvet"
-gzip -9n "$root"/usr/share/man/man1/*
+gzip -9n "$root"/usr/share/man/man?/*
 
 number=$(($(awk '$2 == "SLURM_VERSION_NUMBER" { print $3 }' "${SLURM_PREFIX:-/usr}/include/slurm/slurm_version.h")))
 year=$((number >> 16)) month=$((number >> 8 & 255))
@@ -36,6 +36,7 @@ deb() {
             depends+=", slurm-wlm-basic-plugins ($bound) | slurm-smd ($bound)"
         done
     fi
+    sed '1,/^## Licence/d' ../README.md >"$root/usr/share/doc/gpuvet/copyright"
     install -D -t "$root/DEBIAN" postinst prerm
     cat >"$root/DEBIAN/control" <<END
 Package: gpuvet

@@ -63,7 +63,10 @@ fn the_deb_installs_in_a_clean_root_and_upgrades_under_a_running_job() {
     run(dpkg(&["--install"]).arg(&first));
     let unit = fs::read_to_string(root.join("usr/lib/systemd/system/gpuvet-hub.service")).unwrap();
     assert!(
-        unit.contains("ExecStart=/usr/bin/gpuvet hub") && root.join("usr/share/man/man1/gpuvet-check.1.gz").exists()
+        unit.contains("ExecStart=/usr/bin/gpuvet hub")
+            && ["man1/gpuvet-check.1", "man5/gpuvet.toml.5", "man8/gpuvet-prolog.8"]
+                .iter()
+                .all(|page| root.join(format!("usr/share/man/{page}.gz")).exists())
     );
     fs::write(root.join("etc/gpuvet/gpuvet.toml"), "mode = 'enforce'").unwrap();
 
@@ -97,7 +100,7 @@ fn the_rpm_has_the_same_files_and_needs_this_slurm() {
         run(Command::new("sh").args(["-c", "find bin sbin lib/s* libexec share -type f | sort"]).current_dir(tree))
     };
     run(packaging("install.sh").arg(build.tool("")).arg(scratch.path().join("plain")));
-    assert_eq!(files(&scratch.path().join("root/usr")).replace(".1.gz", ".1"), files(&scratch.path().join("plain")));
+    assert_eq!(files(&scratch.path().join("root/usr")).replace(".gz", ""), files(&scratch.path().join("plain")));
     run(Command::new(scratch.path().join("root/usr/bin/gpuvet")).arg("--version"));
 }
 
