@@ -37,11 +37,11 @@ pub fn run(context: &Context, nodes: impl Fn() -> Vec<String>) {
 fn sweep(context: &Context, nodes: Vec<String>, since: UnixTime) -> Result<()> {
     let settings = &context.config.goodput;
     let from = host::wall().minus(LEAST_LOOK_BACK.max(settings.sweep_every * 2));
-    let bare = context.slurm().unrecorded(nodes, since, from, settings.field, Instant::now() + QUERY_PATIENCE)?;
+    let unrecorded = context.slurm().unrecorded(nodes, since, from, settings.field, Instant::now() + QUERY_PATIENCE)?;
     // Records that are on their way go first, even if their first merger is passed over.
-    thread::sleep(if bare.is_empty() { Duration::ZERO } else { settings.merge_wait * 7 });
+    thread::sleep(if unrecorded.is_empty() { Duration::ZERO } else { settings.merge_wait * 7 });
     let mut slurm = context.slurm();
-    bare.iter().for_each(|row| report(mark(context, &mut slurm, row)));
+    unrecorded.iter().for_each(|row| report(mark(context, &mut slurm, row)));
     Ok(())
 }
 

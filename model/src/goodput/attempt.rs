@@ -37,6 +37,18 @@ pub struct Attempt {
     pub comment: String,
 }
 
+impl Attempt {
+    /// Before 24.11, Slurm may store a job's end some seconds before its name, user and class.
+    pub fn is_bare(&self) -> bool {
+        self.class.partition.is_empty()
+    }
+
+    /// Whether `rows`, read later, show `comment` for this attempt. The rest of its row may have changed since.
+    pub fn reads_back(&self, rows: &[Self], comment: &str) -> bool {
+        rows.iter().any(|row| row.end == self.end && row.comment == comment)
+    }
+}
+
 named! {
     Ending {
         Completed = "completed",
@@ -122,6 +134,15 @@ mod tests {
         assert_eq!(start_of(500.0, 600.0, 2), None, "its row has not reached slurmdbd yet");
         assert_eq!(start_of(90.0, 92.0, 2), None);
         assert_eq!(start_of(90.0, 92.0, 300), Some(100));
+    }
+
+    #[test]
+    fn a_comment_reads_back_from_its_own_row_though_slurm_has_filled_that_in() {
+        let (earlier, bare) = (attempt(100, 200, 1), Attempt { name: "allocation".into(), ..attempt(230, 400, 1) });
+        let written = |row: &Attempt| Attempt { name: "train".into(), comment: "text".into(), ..row.clone() };
+        assert!(bare.reads_back(&[earlier.clone(), written(&bare)], "text"));
+        assert!(!bare.reads_back(&[earlier.clone(), written(&bare)], "other text"));
+        assert!(!bare.reads_back(&[written(&earlier), bare.clone()], "text"));
     }
 
     #[test]

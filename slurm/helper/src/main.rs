@@ -65,8 +65,7 @@ fn write(database: &Accounting, attempt: &Attempt, field: CommentField, text: &s
     if rows != 1 {
         return Err(format!("the comment for job {} would have changed {rows} rows", attempt.job));
     }
-    let expected = Attempt { comment: text.into(), ..attempt.clone() };
-    let stored = database.attempts(attempt.job, field)?.contains(&expected);
+    let stored = attempt.reads_back(&database.attempts(attempt.job, field)?, text);
     stored.then_some(()).ok_or_else(|| format!("the comment for job {} read back differently", attempt.job))
 }
 

@@ -25,6 +25,7 @@ mod hung_driver;
 mod idle_tests;
 mod installation;
 mod job_report;
+mod late_rows;
 mod marks;
 mod metrics;
 mod observe_mode;
