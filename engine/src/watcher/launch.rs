@@ -13,8 +13,8 @@ use tracing::warn;
 use super::message::{self, Message, SOCKET};
 use crate::{Context, Site};
 
-/// glibc would give each thread a heap of its own, and keep the pages of each.
-const ONE_HEAP: (&str, &str) = ("MALLOC_ARENA_MAX", "1");
+/// glibc would give each thread a heap of its own, and a cache of freed blocks that goes on filling for months.
+const ONE_HEAP: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0");
 const UNIT: &str = "gpuvet-watcher.service";
 const START_PATIENCE: Duration = Duration::from_secs(1);
 
