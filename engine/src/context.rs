@@ -7,6 +7,7 @@ use std::{env, fs, io};
 use anyhow::{Context as _, Result, anyhow};
 use gpuvet_model::config::Config;
 use gpuvet_model::id::BootId;
+use gpuvet_model::rules::COLD_START;
 use gpuvet_model::time::Moment;
 use gpuvet_node::host;
 use gpuvet_node::store::{self, Store};
@@ -69,6 +70,11 @@ impl Context {
 
     pub fn now(&self) -> Moment {
         Moment { boot: self.boot.clone(), monotonic: host::monotonic(), wall: host::wall() }
+    }
+
+    /// The node has only just booted.
+    pub fn is_cold(&self) -> bool {
+        host::uptime(&self.config.paths.procfs).is_some_and(|uptime| uptime < COLD_START)
     }
 
     /// How long a hook waits for what it reads. The rest of its deadline is for draining.

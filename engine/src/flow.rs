@@ -14,6 +14,7 @@ use gpuvet_slurm::Client;
 use tracing::{error, info, warn};
 
 use crate::readings::{Readings, Scope};
+use crate::recall::Recalled;
 use crate::{Context, act, outbox, recall};
 
 const LOCK: &str = "pass.lock";
@@ -119,7 +120,8 @@ fn judge_and_act(
     readings.unreadable.retain(|(check, _)| !matches!(check, Check::State | Check::KernelLog));
     readings.unreadable.extend(state_trouble.map(|why| (Check::State, why)));
     readings.read_log(context, recalled.cursor(context), halfway(deadline));
-    if let Some(log) = readings.log.as_mut().filter(|_| recalled.blank) {
+    // Just after a boot, nobody has answered any of it yet.
+    if let Some(log) = readings.log.as_mut().filter(|_| recalled.blank && !context.is_cold()) {
         log.forget_events();
     }
     readings.judge(context, jobs.as_deref().ok(), &mut recalled.memory);
@@ -137,7 +139,8 @@ fn judge_and_act(
         let grave =
             |memory: &Memory| memory.ledger.draining().map(|fault| (fault.opened, fault.shown)).collect::<Vec<_>>();
         let unchanged = grave(&before) == grave(&recalled.memory);
-        recalled.save(context, if unchanged { Durability::Cached } else { Durability::Flushed });
+        let durability = if unchanged { Durability::Cached } else { Durability::Flushed };
+        recalled.save(context, durability).unwrap_or_else(|error| error!("{error}"));
     } else {
         warn!("another check is still waiting for Slurm; this one changes nothing");
     }
@@ -181,6 +184,19 @@ fn log_changes(context: &Context, before: &Memory, memory: &mut Memory) {
 
 /// Makes a change to the node's memory, which the next pass acts on.
 pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
+    amend_with(context, change, Recalled::save)
+}
+
+/// The same, but fails where a reboot would undo it, as with a full disk.
+pub fn amend_durably<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
+    amend_with(context, change, Recalled::commit)
+}
+
+fn amend_with<T>(
+    context: &Context,
+    change: impl FnOnce(&mut Memory) -> Result<T>,
+    keep: fn(&Recalled, &Context, Durability) -> Result<()>,
+) -> Result<T> {
     let lock = context.runtime(LOCK);
     let locked = wait::create_private_directory(&context.config.paths.runtime)
         .and_then(|()| wait::lock(&lock, Instant::now() + context.config.probe.timeout));
@@ -194,6 +210,6 @@ pub fn amend<T>(context: &Context, change: impl FnOnce(&mut Memory) -> Result<T>
     let before = recalled.memory.clone();
     let outcome = change(&mut recalled.memory)?;
     outbox::post_changes(context, &before, &recalled.memory);
-    recalled.commit(context, Durability::Flushed)?;
+    keep(&recalled, context, Durability::Flushed)?;
     Ok(outcome)
 }

@@ -11,11 +11,10 @@ use gpuvet_model::job::Job;
 use gpuvet_model::kernel_log::{Batch, Cursor};
 use gpuvet_model::memory::{Memory, Observation};
 use gpuvet_model::reading::{Driver, Probe};
-use gpuvet_model::rules::COLD_START;
 use gpuvet_node::kernel_log::KernelLog;
 use gpuvet_node::nvml::Depth;
 use gpuvet_node::prober::Prober;
-use gpuvet_node::{host, sysfs};
+use gpuvet_node::sysfs;
 use gpuvet_slurm::conf;
 
 use crate::{Context, host_readings, recall};
@@ -132,7 +131,7 @@ impl Readings {
             host: &self.host,
             jobs,
             now: &context.now(),
-            cold: host::uptime(&paths.procfs).is_some_and(|uptime| uptime < COLD_START),
+            cold: context.is_cold(),
             probe: self.probe.as_ref(),
             log: self.log.as_ref(),
             promise: self.promise.as_ref(),

@@ -5,6 +5,7 @@
 
 use std::{fs, io};
 
+use anyhow::{Result, anyhow, bail, ensure};
 use gpuvet_model::kernel_log::Cursor;
 use gpuvet_model::memory::Memory;
 use gpuvet_node::store::Durability;
@@ -67,9 +68,9 @@ impl Recalled {
     }
 
     /// Changes nothing unless the store takes it.
-    pub fn commit(&self, context: &Context, durability: Durability) -> anyhow::Result<()> {
+    pub fn commit(&self, context: &Context, durability: Durability) -> Result<()> {
         if let Some(why) = &self.incomplete {
-            anyhow::bail!("{why}");
+            bail!("{why}");
         }
         context.store(|store| store.save_memory(&self.memory, durability))?;
         if let Err(error) = write_copy(context, NEWEST, &self.memory) {
@@ -82,12 +83,15 @@ impl Recalled {
         Ok(())
     }
 
-    pub fn save(&self, context: &Context, durability: Durability) {
-        let Err(trouble) = self.commit(context, durability) else { return };
+    /// Makes do with the copy if the store does not take it.
+    pub fn save(&self, context: &Context, durability: Durability) -> Result<()> {
+        let Err(trouble) = self.commit(context, durability) else { return Ok(()) };
+        // Until a check has run in this boot, no copy is read.
+        ensure!(self.memory.cursor(&context.boot).is_some(), trouble);
         let name = if self.incomplete.is_some() { SCRATCH } else { NEWEST };
-        match write_copy(context, name, &self.memory) {
-            Ok(()) => error!("{trouble}; checks go on, but a reboot would lose what they find"),
-            Err(error) => error!("{trouble}; nor can {} be written: {error}", context.runtime(name).display()),
-        }
+        write_copy(context, name, &self.memory)
+            .map_err(|error| anyhow!("{trouble}; nor can {} be written: {error}", context.runtime(name).display()))?;
+        error!("{trouble}; checks go on, but a reboot would lose what they find");
+        Ok(())
     }
 }

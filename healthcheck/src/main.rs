@@ -153,7 +153,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Doctor => doctor::run(&context),
         Command::Silence(command) => silence::run(&context, command),
         Command::Relearn => {
-            flow::amend(&context, |memory| {
+            flow::amend_durably(&context, |memory| {
                 memory.forget_baselines();
                 Ok(())
             })?;

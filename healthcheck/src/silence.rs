@@ -58,8 +58,8 @@ fn check(name: &str) -> Result<Check, String> {
 }
 
 pub fn run(context: &Context, command: Command) -> Result<Output> {
-    let now = context.now().wall;
-    let listed = flow::amend(context, |memory| {
+    let (now, only_lists) = (context.now().wall, matches!(command, Command::List));
+    let change = |memory: &mut Memory| {
         memory.silences.retain(|silence| silence.until > now);
         match command {
             Command::Add { span, note, check, gpu, part } => {
@@ -86,7 +86,8 @@ pub fn run(context: &Context, command: Command) -> Result<Output> {
             Command::List => {}
         }
         Ok(list(memory))
-    })?;
+    };
+    let listed = if only_lists { flow::amend(context, change) } else { flow::amend_durably(context, change) }?;
     Output::new(
         for_people(&listed).unwrap_or("Nothing is silenced.".into()),
         &serde_json::json!({"silences": listed}),

@@ -85,6 +85,21 @@ named! {
     }
 }
 
+/// Whether a GPU is, or may be, some job's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    Free,
+    InEpilog,
+    Running,
+}
+
+impl Hold {
+    pub fn of(gpu: &GpuUuid, jobs: &[Job]) -> Self {
+        let holders = jobs.iter().filter(|job| job.may_hold(gpu));
+        holders.map(|job| if job.end.is_some() { Self::InEpilog } else { Self::Running }).max().unwrap_or(Self::Free)
+    }
+}
+
 impl Job {
     pub fn portion(&self, position: usize) -> &Portion {
         self.portions.get(position).unwrap_or(&Portion::Whole)

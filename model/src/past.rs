@@ -35,7 +35,7 @@ pub(crate) struct Heat {
     pub recent: f64,
 }
 
-/// What was on a GPU before its job, and during it.
+/// What was on a GPU before its job, and when that ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Occupancy {
     pub resident: BTreeSet<u32>,

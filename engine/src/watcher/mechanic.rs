@@ -11,7 +11,7 @@ use gpuvet_model::finding::Remedy;
 use gpuvet_model::id::{GpuRef, GpuUuid};
 use gpuvet_model::memory::Memory;
 use gpuvet_model::repair::{self, Occasion, Repair};
-use gpuvet_model::{diag, policy, rules};
+use gpuvet_model::{diag, policy};
 use gpuvet_node::{host, prober, tool, wait};
 
 use super::backoff::Backoff;
@@ -105,12 +105,14 @@ impl Mechanic<'_> {
             minutes_east_of_utc: if context.config.repair.windows.is_empty() { 0 } else { self.utc_offset()? },
             maintenance: &slurm.maintenance(&context.site.node, slurm_deadline())?,
             node: &slurm.node_state(&context.site.node, slurm_deadline())?,
-            cold: host::uptime(&context.config.paths.procfs).is_some_and(|uptime| uptime < rules::COLD_START),
+            cold: context.is_cold(),
             now: host::wall(),
         };
         if let Some(why) = repair::obstacle(memory, &context.config, &occasion) {
             return self.say(format!("the repair waits: {why}")).map(drop);
         }
+        // A repair that the next boot has forgotten would be made again and again.
+        flow::amend_durably(context, |_| Ok(())).context("the repair waits")?;
         match repair {
             // One at a time, so that the node's state is read afresh before each.
             Repair::Reset(gpus) => gpus.first().map_or(Ok(()), |gpu| self.reset(gpu))?,

@@ -5,6 +5,7 @@ use crate::config::Config;
 use crate::finding::{Check, Finding};
 use crate::gres::Promise;
 use crate::id::{GpuIdentity, GpuRef};
+use crate::job::Hold;
 use crate::reading::{Devices, Driver, Probe};
 use crate::rules::{Case, GPU_RULES, GPU_RULES_WITH_PAST, Outcome, presence};
 use crate::trend::Tracker;
@@ -32,7 +33,7 @@ impl Memory {
             if trend.was_reset {
                 self.ledger.gpu_was_reset(&name);
             }
-            let held = seen.jobs.map(|jobs| jobs.iter().any(|job| job.may_hold(&gpu.id.uuid)));
+            let hold = seen.jobs.map(|jobs| Hold::of(&gpu.id.uuid, jobs));
             let shared = seen.promise.is_some_and(|promise| promise.shares);
             let expect = &config.expected(seen.node, &gpu.name);
             let our_cap = self.boot.caps.iter().find(|cap| cap.gpu == gpu.id.uuid).map(|cap| cap.to);
@@ -43,7 +44,7 @@ impl Memory {
                 cold: seen.cold,
                 config,
                 expect,
-                held,
+                hold,
                 shared,
                 our_cap,
                 now: seen.now,

@@ -43,6 +43,8 @@ pub struct Standing {
     pub decisions: Vec<(UnixTime, String)>,
     /// It is held for a drill alone.
     pub drilled: bool,
+    /// It is held for a fault that needs service. A store that took no writes before a reboot may know only of a lesser one.
+    for_service: bool,
     /// For this long after the budget was found spent, it is taken to be so still.
     spent: Range<UnixTime>,
     recoveries: Vec<UnixTime>,
@@ -208,6 +210,7 @@ pub fn done(memory: &mut Memory, action: &Action, now: UnixTime) {
             };
             standing.drilled = (standing.drilled || !standing.holding)
                 && worst.as_ref().is_some_and(|worst| worst.check == Check::Drill);
+            standing.for_service = worst.as_ref().is_some_and(|worst| worst.remedy == Remedy::Service);
             standing.holding = true;
             memory.ledger.mark_shown(true);
             worst.iter().for_each(|worst| memory.ledger.mark_named(worst));
@@ -259,7 +262,7 @@ fn release(memory: &mut Memory, node: &NodeState, config: &Config) -> Action {
     // A BMC or a site check that never answers must not keep a mended GPU out.
     if let Some(unknown) = memory.unknown.iter().find(|unknown| !unknown.check.is_of_the_host()) {
         Action::Wait(format!("the node is not known to be healthy: {unknown}"))
-    } else if remedy == Remedy::Service && !memory.standing.holding {
+    } else if remedy == Remedy::Service && !(memory.standing.holding && memory.standing.for_service) {
         Action::Wait("the node needed service, and the record of which GPU did is gone".into())
     } else if node.rebooting {
         Action::Wait("a reboot is pending, and needs the node to empty".into())
@@ -422,6 +425,10 @@ mod tests {
     fn a_node_that_has_lost_its_state_does_not_forget_a_need_for_service() {
         assert!(matches!(act(&mut Node::new(), &mut drained_for_xid(64).1), Action::Wait(_)));
         assert_eq!(act(&mut Node::new(), &mut drained_for_xid(79).1), Action::Release);
+
+        let (mut outdated, _) = drained_for_xid(79);
+        outdated.reboot();
+        assert!(matches!(act(&mut outdated, &mut drained_for_xid(64).1), Action::Wait(_)));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{Case, Outcome, found, given, warn};
 use crate::finding::Remedy::Reset;
 use crate::finding::Severity::Degraded;
+use crate::job::Hold;
 use crate::past::{Occupancy, Past};
 use crate::reading::Reading;
 
@@ -12,15 +13,21 @@ use crate::reading::Reading;
 pub const NOTABLE_MIB: u64 = 1024;
 
 /// Daemons that were there before the job, and programs that came after it, are not its leftovers.
+///
+/// Only its epilog shows that a job has ended. One that just drops out of the list may run on, or have a successor that
+/// was never stored.
 pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
     let Reading::Value(processes) = &case.gpu.processes else {
         return given(&case.gpu.processes.clone().map(drop), |()| Outcome::Pass);
     };
-    let Some(held) = case.held else { return Outcome::Unknown("the list of jobs cannot be read".into()) };
+    let Some(hold) = case.hold else { return Outcome::Unknown("the list of jobs cannot be read".into()) };
     let (processes, used) = (BTreeSet::from_iter(processes.iter().copied()), case.gpu.memory_used_mib.value());
     let occupancy = &mut past.occupancy;
-    let left = if held {
-        occupancy.of_the_job = Some(&processes - &occupancy.resident);
+    let left = if hold == Hold::Running {
+        occupancy.of_the_job = None;
+        None
+    } else if hold == Hold::InEpilog {
+        occupancy.of_the_job.get_or_insert(&processes - &occupancy.resident);
         None
     } else {
         let survivors = occupancy.of_the_job.as_ref().map(|of_the_job| &processes & of_the_job);
@@ -36,7 +43,7 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
             _ => None,
         })
     };
-    if !held && left.is_none() {
+    if hold == Hold::Free && left.is_none() {
         *occupancy = Occupancy { resident: processes, resident_mib: used, of_the_job: None };
     }
     match past.lasted("leftovers", left.is_some(), case.now).zip(left) {
@@ -50,9 +57,19 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use crate::job::Job;
+    use crate::job::{EndStage, Job};
     use crate::reading::Reading::Value;
     use crate::testing::{Node, job};
+
+    fn running() -> Job {
+        Job { end: None, ..job(0.0, 0.0) }
+    }
+
+    fn in_its_epilog() -> Job {
+        let mut job = running();
+        job.end(&job.started.clone(), EndStage::Checking);
+        job
+    }
 
     #[test]
     fn only_what_the_job_brought_and_left_counts() {
@@ -64,20 +81,36 @@ mod tests {
             (vec![], 9000, "leftovers degraded reset"),
         ] {
             let mut node = Node::new();
-            let mut step = |held: bool, processes: &[u32], mib| {
-                node.jobs = Vec::from_iter(held.then(|| Job { end: None, ..job(0.0, 0.0) }));
+            let mut step = |job: Option<Job>, processes: &[u32], mib| {
+                node.jobs = Vec::from_iter(job);
                 (node.gpus[0].processes, node.gpus[0].memory_used_mib) = (Value(processes.into()), Value(mib));
                 node.after(60).pass()
             };
             let early = [
-                step(false, &[1], 500),
-                step(true, &[1, 2], 9000),
-                step(true, &[1, 2], 9000),
-                step(false, &after, mib),
+                step(None, &[1], 500),
+                step(Some(running()), &[1, 2], 9000),
+                step(Some(in_its_epilog()), &[1, 2], 9000),
+                step(None, &after, mib),
             ];
             assert_eq!(early.concat(), "");
-            assert_eq!(step(false, &after, mib), expected, "{after:?}");
-            assert_eq!(step(false, &[1], 500), "");
+            assert_eq!(step(None, &after, mib), expected, "{after:?}");
+            assert_eq!(step(None, &[1], 500), "");
+        }
+    }
+
+    #[test]
+    fn a_job_that_the_store_lost_or_never_had_leaves_nothing() {
+        // The second's record stays in its epilog, as on a full disk, while another job begins.
+        for (job, at_first) in [(running(), vec![2]), (in_its_epilog(), vec![])] {
+            let mut node = Node::new();
+            node.jobs = vec![job];
+            for processes in [at_first, vec![2]] {
+                node.gpus[0].processes = Value(processes);
+                node.after(1).pass();
+            }
+            node.jobs.clear();
+            node.after(1).pass();
+            assert_eq!(node.after(60).pass(), "");
         }
     }
 
@@ -91,7 +124,7 @@ mod tests {
         ];
         for (setting, expected) in cases {
             let mut node = Node::new();
-            (node.jobs, node.gpus[0].processes) = (vec![Job { end: None, ..job(0.0, 0.0) }], Value(vec![2]));
+            (node.jobs, node.gpus[0].processes) = (vec![in_its_epilog()], Value(vec![2]));
             node.pass();
             node.jobs.clear();
             setting(&mut node);

@@ -19,6 +19,7 @@ pub use leftovers::NOTABLE_MIB;
 
 use crate::config::{Config, Expect};
 use crate::finding::{Check, Remedy, Severity};
+use crate::job::Hold;
 use crate::past::Past;
 use crate::reading::{Devices, Gpu, Milliwatts, Reading};
 use crate::time::Moment;
@@ -52,8 +53,8 @@ pub struct Case<'a> {
     pub config: &'a Config,
     /// What the config says this GPU should have.
     pub expect: &'a Expect,
-    /// A job has this GPU, or may have. `None` if the jobs cannot be read.
-    pub held: Option<bool>,
+    /// `None` if the jobs cannot be read.
+    pub hold: Option<Hold>,
     /// Slurm hands it out in parts, as `mps` or `shard`.
     pub shared: bool,
     /// The power limit that gpuvet itself has set.

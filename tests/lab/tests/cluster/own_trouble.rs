@@ -1,9 +1,9 @@
 //! gpuvet's own trouble is logged loudly, and refuses no job.
 
 use gpuvet_lab::{FILL_STATE_DISK, Lab, Node, Spec};
-use gpuvet_sim::Fault;
+use gpuvet_sim::{Fault, Silicon};
 
-use crate::without_health_check;
+use crate::{with_cuda, without_health_check};
 
 #[test]
 fn a_bad_config_is_logged_with_its_line() {
@@ -35,6 +35,86 @@ fn with_a_full_disk_jobs_run_faults_drain_and_a_resume_holds() {
     n1.sh("rm /var/lib/gpuvet/filler");
     lab.comment(&lab.submit("--gpus=4", "true"));
     assert_eq!(n1.drained(), None);
+}
+
+/// A watcher that has the store open could go on writing to it.
+fn make_the_state_read_only(node: &Node) {
+    node.health_check();
+    node.sh("mount --bind -o ro /var/lib/gpuvet /var/lib/gpuvet; pkill -KILL gpuvet-watcher");
+    node.wait_for_log("checks go on, but a reboot would lose what they find");
+}
+
+#[test]
+fn load_tests_count_though_the_store_takes_no_writes() {
+    let lab = Lab::start(&with_cuda(1, "diag.standard = '3s'"));
+    let n1 = lab.node("n1");
+    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    n1.sh(FILL_STATE_DISK);
+    n1.wait_for_log("checks go on, but a reboot would lose what they find");
+    n1.inject(Fault::Reset, 0);
+    n1.wait_for_release();
+
+    n1.change(|machine| machine.gpus[3].silicon = Silicon::FlipsProducts);
+    n1.sh("gpuvet diag --level standard --record || true");
+    n1.wait_for_drain("gpuvet: GPU3 test burn: ");
+}
+
+#[test]
+fn no_reboot_is_asked_for_while_the_node_would_forget_it() {
+    let lab = Lab::start(&Spec { config: "policy.actions = ['reboot']", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+    n1.health_check();
+    n1.sh(FILL_STATE_DISK);
+    n1.wait_for_log("checks go on, but a reboot would lose what they find");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_log("the repair waits: cannot use the state in /var/lib/gpuvet");
+    assert!(!lab.path("work/reboot.n1").exists());
+    n1.sh("rm /var/lib/gpuvet/filler");
+    n1.wait_for_log("asked Slurm to reboot n1");
+}
+
+#[test]
+fn a_need_for_service_that_was_never_stored_outlasts_a_reboot() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    n1.inject(Fault::GspTimeout, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 119");
+    make_the_state_read_only(&n1);
+    n1.hardware.xid(3, 64, "Row Remapper failure").unwrap();
+    n1.wait_for_drain("gpuvet: GPU3 Xid 64");
+    n1.reboot(|_| ());
+    n1.wait_for_log("the node needed service, and the record of which GPU did is gone");
+    assert!(n1.drained().is_some());
+}
+
+#[test]
+fn deleting_the_store_under_a_job_does_not_make_leftovers_of_its_processes() {
+    let lab = Lab::start(&Spec { config: "probe.leftovers_for = '100ms'", ..without_health_check() });
+    let n1 = lab.node("n1");
+    lab.start_job("--gpus=1");
+    n1.change(|machine| machine.gpus[0].processes = vec![4242]);
+    n1.health_check();
+    delete_store(&n1);
+    n1.health_check();
+    n1.sh("sleep 0.1");
+    n1.health_check();
+    assert_eq!(n1.drained(), None);
+}
+
+#[test]
+fn a_store_that_is_damaged_at_boot_hides_no_fault_of_that_boot() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    n1.halt();
+    lab.sh("cd /lab/nodes/n1/state; rm -f gpuvet.db*; seq 5000 >gpuvet.db");
+    n1.hardware.set_uptime(60).unwrap();
+    n1.boot();
+    n1.inject(Fault::GspTimeout, 1);
+    n1.health_check();
+    n1.wait_for_drain("gpuvet: GPU1 Xid 119");
 }
 
 #[test]
