@@ -53,7 +53,7 @@ fn a_site_check_drains_and_releases_and_may_hang() {
 
     lab.wait_for_epilogs();
     lab.sh(r#"echo "echo \"it's full\"; exit 2" >check"#);
-    assert!(!lab.try_sh("srun --gpus=1 true").status.success());
+    crate::assert_a_gpu_job_is_refused(&lab);
     assert_eq!(n1.drained().unwrap(), "gpuvet: scratch failed with status 2: it?s full; next: none");
     lab.sh("echo true >check");
     n1.health_check();

@@ -42,7 +42,7 @@ mod systemd;
 mod watcher;
 mod why;
 
-use gpuvet_lab::Spec;
+use gpuvet_lab::{Lab, Spec};
 use gpuvet_sim::Machine;
 
 /// With no health check, whatever happens is the work of the job hooks or the watcher.
@@ -57,4 +57,11 @@ fn nodes(nodes: usize) -> Spec {
 /// Load tests can run on these nodes.
 fn with_cuda(nodes: usize, config: &'static str) -> Spec {
     Spec { nodes, machine: |name| Machine { cuda: true, ..Machine::h100(name, 4) }, config, ..Spec::default() }
+}
+
+/// Not by srun's exit code, which in 22.05 is sometimes 0 for a step that never began.
+fn assert_a_gpu_job_is_refused(lab: &Lab) {
+    let output = lab.try_sh("srun --gpus=1 touch ran");
+    assert!(!lab.path("work/ran").exists(), "{output:?}");
+    lab.node("n1").wait_for_log("refusing job");
 }

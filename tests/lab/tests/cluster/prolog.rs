@@ -3,7 +3,7 @@
 use gpuvet_lab::{Hooks, Lab, Spec};
 use gpuvet_sim::Fault;
 
-use crate::without_health_check;
+use crate::{assert_a_gpu_job_is_refused, without_health_check};
 
 /// Leaves no line in the log, so only a hook's probe finds it.
 fn break_memory(lab: &Lab, gpu: usize) {
@@ -64,8 +64,7 @@ fn a_lost_gpu_touches_every_gpu_job_but_no_cpu_job() {
     let n1 = lab.node("n1");
     n1.health_check();
     n1.change(|machine| machine.gpus[3].lost = true);
-    let output = lab.try_sh("srun --gpus=1 touch ran");
-    assert!(!output.status.success() && !lab.path("work/ran").exists(), "{output:?}");
+    assert_a_gpu_job_is_refused(&lab);
     assert!(n1.drained().unwrap().starts_with("gpuvet: GPU3 lost"));
 
     // With the watcher held still, the next prolog is the first to see the fault again.
