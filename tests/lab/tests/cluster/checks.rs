@@ -1,6 +1,6 @@
 //! Each kind of fault drains its node with a reason, at each kind of hook.
 
-use gpuvet_lab::{Lab, Spec};
+use gpuvet_lab::{Lab, Spec, wait_for};
 use gpuvet_sim::{DriverState, Fault, Machine};
 
 use crate::without_health_check;
@@ -39,7 +39,9 @@ fn the_health_check_drains_for_each_kind_of_fault() {
     n1.change(|machine| machine.gpus.truncate(3));
     n1.wait_for_drain("gpuvet: 3 of 4 GPUs in gres.conf are present, missing GPU-");
     std::fs::remove_file(n1.hardware.library()).unwrap();
-    n1.wait_for_log("no driver library: libnvidia-ml.so.1: cannot open shared object file");
+    // Not from the log: to a probe that is under way, the fake has no driver, and only a fault's first form is logged.
+    let missing = "no driver library: libnvidia-ml.so.1: cannot open shared object file";
+    wait_for(missing, || n1.sh("gpuvet check || true").contains(missing).then_some(()));
 }
 
 #[test]
