@@ -37,22 +37,32 @@ fn with_a_full_disk_jobs_run_faults_drain_and_a_resume_holds() {
     assert_eq!(n1.drained(), None);
 }
 
+const STORE_TAKES_NO_WRITES: &str = "checks go on, but a reboot would lose what they find";
+
+fn use_a_small_state_disk(node: &Node) {
+    node.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+}
+
+fn fill_the_state_disk(node: &Node) {
+    node.sh(FILL_STATE_DISK);
+    node.wait_for_log(STORE_TAKES_NO_WRITES);
+}
+
 /// A watcher that has the store open could go on writing to it.
 fn make_the_state_read_only(node: &Node) {
     node.health_check();
     node.sh("mount --bind -o ro /var/lib/gpuvet /var/lib/gpuvet; pkill -KILL gpuvet-watcher");
-    node.wait_for_log("checks go on, but a reboot would lose what they find");
+    node.wait_for_log(STORE_TAKES_NO_WRITES);
 }
 
 #[test]
 fn load_tests_count_though_the_store_takes_no_writes() {
     let lab = Lab::start(&with_cuda(1, "diag.standard = '3s'"));
     let n1 = lab.node("n1");
-    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+    use_a_small_state_disk(&n1);
     n1.inject(Fault::GspTimeout, 0);
     n1.wait_for_drain("gpuvet: GPU0 Xid 119");
-    n1.sh(FILL_STATE_DISK);
-    n1.wait_for_log("checks go on, but a reboot would lose what they find");
+    fill_the_state_disk(&n1);
     n1.inject(Fault::Reset, 0);
     n1.wait_for_release();
 
@@ -65,10 +75,9 @@ fn load_tests_count_though_the_store_takes_no_writes() {
 fn no_reboot_is_asked_for_while_the_node_would_forget_it() {
     let lab = Lab::start(&Spec { config: "policy.actions = ['reboot']", ..Spec::default() });
     let n1 = lab.node("n1");
-    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+    use_a_small_state_disk(&n1);
     n1.health_check();
-    n1.sh(FILL_STATE_DISK);
-    n1.wait_for_log("checks go on, but a reboot would lose what they find");
+    fill_the_state_disk(&n1);
     n1.inject(Fault::OffBus, 0);
     n1.wait_for_log("the repair waits: cannot use the state in /var/lib/gpuvet");
     assert!(!lab.path("work/reboot.n1").exists());
