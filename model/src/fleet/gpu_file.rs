@@ -113,7 +113,11 @@ impl GpuFile {
         // The news may come after the GPU has been seen in its next node.
         let untold = self.place.is_some() && !self.is_in(node);
         match &mut self.mark {
-            Some(mark) if finding.check == Check::KnownBad && !untold => (mark.untold, mark.rma) = (false, false),
+            Some(mark) if finding.check == Check::KnownBad && mark.untold && !untold => {
+                mark.untold = false;
+                // One that was sent back from an earlier slot may have been repaired, which a resume here declares.
+                mark.rma &= mark.at >= self.since;
+            }
             None if travels_with_the_gpu(finding) => {
                 let why = format!("{} {}", finding.cause, finding.detail);
                 self.mark = Some(Mark { at, node: node.into(), why, rma: false, untold });

@@ -316,6 +316,34 @@ mod tests {
     }
 
     #[test]
+    fn a_return_to_the_vendor_outlasts_a_resume_only_where_it_was_recorded() {
+        const STEPS: [&str; 3] = ["move", "drain", "resume"];
+        for (recorded_before, stands) in STEPS.into_iter().zip([false, true, true]) {
+            let mut cluster = Cluster::new(2);
+            let uuid = cluster.statuses[0].gpus[3].uuid.clone();
+            cluster.statuses[0].findings = vec![fault(Check::RowRemap, &uuid)];
+            cluster.report();
+            cluster.statuses[0].findings.clear();
+            for step in STEPS {
+                if step == recorded_before {
+                    cluster.gpus.get_mut(&uuid).unwrap().send_back(None, None, cluster.now);
+                    cluster.now.0 += 1000;
+                }
+                if step == "move" {
+                    cluster.swap((0, 3), (1, 3));
+                }
+                if step == "resume" {
+                    cluster.report();
+                }
+                cluster.statuses[1].findings = Vec::from_iter((step == "drain").then(|| fault(Check::KnownBad, &uuid)));
+                cluster.report();
+            }
+            let rma = cluster.gpus[&uuid].mark.as_ref().map(|mark| mark.rma);
+            assert_eq!(rma, stands.then_some(true), "recorded before the {recorded_before}");
+        }
+    }
+
+    #[test]
     fn firmware_boots_gaps_and_resets_are_told() {
         let mut cluster = Cluster::new(1);
         let uuid = cluster.statuses[0].gpus[1].uuid.clone();

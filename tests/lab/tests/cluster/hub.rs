@@ -52,7 +52,10 @@ fn a_bad_gpu_is_known_in_its_next_node_and_goes_back_with_its_evidence() {
         life["jobs"][0]["job"] == job.parse::<u32>().unwrap() && life["jobs"][0]["cost"]["gpu_h"].as_f64() > Some(0.0),
         "{life:#}"
     );
-    assert_eq!(lab.sh(&format!("gpuvet gpu {}", uuid[4..12].to_uppercase())), lab.sh("gpuvet gpu n2:1"));
+    for name in [&uuid[4..12].to_uppercase(), "n2:1"] {
+        assert!(lab.sh(&format!("gpuvet gpu {name}")).starts_with(uuid), "{name}");
+    }
+    lab.wait_for_attention("drained", "n2");
 
     lab.sh("gpuvet rma n2:1 --ticket 'case 7' --output rma.tar.gz");
     let evidence =
@@ -63,8 +66,12 @@ fn a_bad_gpu_is_known_in_its_next_node_and_goes_back_with_its_evidence() {
     assert!(String::from_utf8_lossy(&lab.try_sh("gpuvet rma n2:1 --output rma.tar.gz").stderr).contains("exists"));
     assert_eq!(count(&wait_for_gpu(&lab, uuid, |_| true), "rma"), 1);
 
+    // The return outlasts the node's next report, and its resume.
+    n2.change(|machine| machine.gpus[1].temperature = Some(47));
+    assert_eq!(wait_for_gpu(&lab, uuid, |life| life["readings"]["celsius"] == 47)["mark"]["rma"], true);
     n2.update("state=resume");
-    lab.wait_for_attention("known_bad", "n2");
+    n2.wait_for_log("n2 was resumed");
+    assert!(lab.wait_for_attention("known_bad", "n2").contains("ticket case 7"));
     lab.sh("gpuvet rma n2:1 --cancel");
     wait_for("a quiet fleet", || lab.sh("gpuvet fleet").contains("Nothing needs attention").then_some(()));
     assert_eq!(n2.drained(), None);
