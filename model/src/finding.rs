@@ -95,10 +95,9 @@ impl Check {
     /// Reports that something happened, and not how things stand. So passing later clears nothing.
     pub fn is_event(self) -> bool {
         use Check::*;
+        let logged = matches!(self, Xid | XidRepeats | Sxid | Aer | Edac | Mce | Nic | Nvme);
         let counted = matches!(self, EccUncorrectable | EccCorrected | NvLinkErrors | NvLinkCrcHourly | PcieReplays);
-        matches!(self, Xid | XidRepeats | Sxid | Aer | Edac | Mce | Nic | Nvme)
-            || counted
-            || matches!(self, PortFlaps | PortErrors | AerRate | EdacRate | Diag | KnownBad | Flapping)
+        logged || counted || matches!(self, PortFlaps | PortErrors | AerRate | EdacRate | Diag | KnownBad | Flapping)
     }
 
     /// Lower power would help.

@@ -132,9 +132,7 @@ impl Merger<'_> {
         let all: Vec<&Record> = share.iter().map(|received| &received.record).collect();
         let whole = all.iter().map(|record| &record.node).collect::<BTreeSet<_>>().len() >= attempt.node_count as usize;
         let any_written = share.iter().any(|received| received.written);
-        // Only the archive and the rules for classes of jobs need what a bare row lacks.
-        let awaits_row = attempt.is_bare() && (self.hub.is_some() || !self.context.config.jobs.is_empty());
-        let ready = (whole || any_written) && !awaits_row;
+        let ready = (whole || any_written) && !attempt.is_too_bare(&self.context.config, self.hub.is_some());
         if !share.iter().any(|received| !received.written && (ready || self.has_waited(received))) {
             return Ok(());
         }

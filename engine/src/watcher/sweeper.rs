@@ -25,10 +25,9 @@ pub fn run(context: &Context, nodes: impl Fn() -> Vec<String>) {
     let mut retry = FIRST_RETRY;
     loop {
         let swept = sweep(context, nodes(), since).context("looking for jobs without a comment");
+        let pause = if swept.is_ok() { every } else { jittered(every.min(retry)) };
         // It may have failed because slurmdbd has too much to do.
-        let pause;
-        (pause, retry) =
-            if swept.is_ok() { (every, FIRST_RETRY) } else { (jittered(every.min(retry)), every.min(retry * 4)) };
+        retry = if swept.is_ok() { FIRST_RETRY } else { every.min(retry * 4) };
         report(swept);
         thread::sleep(pause);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Comment, Record};
-use crate::config::JobClass;
+use crate::config::{Config, JobClass};
 use crate::hostlist;
 use crate::named::named;
 use crate::time::UnixTime;
@@ -38,9 +38,10 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Before 24.11, Slurm may store a job's end some seconds before its name, user and class.
-    pub fn is_bare(&self) -> bool {
-        self.class.partition.is_empty()
+    /// Before 24.11, Slurm may store a job's end some seconds before its name, user and class. Only the hub's archive
+    /// and the rules for classes of jobs need those.
+    pub fn is_too_bare(&self, config: &Config, is_archived: bool) -> bool {
+        self.class.partition.is_empty() && (is_archived || !config.jobs.is_empty())
     }
 
     /// Whether `rows`, read later, show `comment` for this attempt. The rest of its row may have changed since.
@@ -120,6 +121,17 @@ pub fn unrecorded(mut rows: Vec<Attempt>, known: &[String], since: UnixTime) -> 
 mod tests {
     use super::*;
     use crate::testing::{attempt, job, metered};
+
+    #[test]
+    fn a_bare_row_is_waited_for_only_where_its_class_or_name_is_needed() {
+        let (plain, by_class) = (Config::default(), Config::parse("[[jobs]]\nqos = 'a'\nprotect = true").unwrap());
+        for (partition, expected) in [("", [false, true, true]), ("gpu", [false; 3])] {
+            let class = JobClass { partition: partition.into(), ..JobClass::default() };
+            let row = Attempt { class, ..attempt(100, 200, 1) };
+            let needs = [(&plain, false), (&plain, true), (&by_class, false)];
+            assert_eq!(needs.map(|(config, is_archived)| row.is_too_bare(config, is_archived)), expected);
+        }
+    }
 
     #[test]
     fn a_record_finds_its_own_attempt_or_waits() {

@@ -23,26 +23,12 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
     let Some(hold) = case.hold else { return Outcome::Unknown("the list of jobs cannot be read".into()) };
     let (processes, used) = (BTreeSet::from_iter(processes.iter().copied()), case.gpu.memory_used_mib.value());
     let occupancy = &mut past.occupancy;
-    let left = if hold == Hold::Running {
-        occupancy.of_the_job = None;
-        None
-    } else if hold == Hold::InEpilog {
-        occupancy.of_the_job.get_or_insert(&processes - &occupancy.resident);
-        None
-    } else {
-        let survivors = occupancy.of_the_job.as_ref().map(|of_the_job| &processes & of_the_job);
-        // A daemon that restarted during the job has a new id, and its old one is gone.
-        let restarted = (&occupancy.resident - &processes).len();
-        let unowned = used
-            .zip(occupancy.resident_mib)
-            .map(|(now, before)| now.saturating_sub(before))
-            .filter(|_| processes.is_empty());
-        survivors.and_then(|survivors| match (survivors.iter().nth(restarted), unowned) {
-            (Some(first), _) => Some(format!("by an ended job: {} processes, among them {first}", survivors.len())),
-            (None, Some(mib @ NOTABLE_MIB..)) => Some(format!("by an ended job: {mib} MiB, with no process")),
-            _ => None,
-        })
-    };
+    match hold {
+        Hold::Running => occupancy.of_the_job = None,
+        Hold::InEpilog => _ = occupancy.of_the_job.get_or_insert(&processes - &occupancy.resident),
+        Hold::Free => {}
+    }
+    let left = left_behind(occupancy, &processes, used).filter(|_| hold == Hold::Free);
     if hold == Hold::Free && left.is_none() {
         *occupancy = Occupancy { resident: processes, resident_mib: used, of_the_job: None };
     }
@@ -52,6 +38,19 @@ pub fn leftovers(case: &Case, past: &mut Past) -> Outcome {
         // The MPS server starts with the first job, and stays.
         Some((_, left)) if case.shared => warn("in use", left),
         Some((_, left)) => found(Degraded, Reset, "in use", left),
+    }
+}
+
+/// What is still there of the last job whose epilog was seen.
+fn left_behind(before: &Occupancy, processes: &BTreeSet<u32>, used_mib: Option<u64>) -> Option<String> {
+    let survivors = processes & before.of_the_job.as_ref()?;
+    // A daemon that restarted during the job has a new id, and its old one is gone.
+    let restarted = (&before.resident - processes).len();
+    let grown = used_mib.zip(before.resident_mib).map(|(now, before)| now.saturating_sub(before));
+    match (survivors.iter().nth(restarted), grown.filter(|_| processes.is_empty())) {
+        (Some(first), _) => Some(format!("by an ended job: {} processes, among them {first}", survivors.len())),
+        (None, Some(mib @ NOTABLE_MIB..)) => Some(format!("by an ended job: {mib} MiB, with no process")),
+        _ => None,
     }
 }
 
