@@ -39,7 +39,8 @@ SUITE_22.05 := bookworm
 SUITE_24.11 := trixie
 LAB := $(TARGET)/lab/$(SLURM)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-IN_LAB := $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_CORPUS=$(abspath $(or $(GPUVET_CORPUS),../shared/corpus)) CI=$(CI) $(if $(KEEP),GPUVET_KEEP_LAB=1)
+IN_LAB := $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_CORPUS=$(abspath $(or $(GPUVET_CORPUS),../shared/corpus)) CI=$(CI) \
+	$(if $(KEEP),GPUVET_KEEP_LAB=1) $(if $(JITTER),GPUVET_JITTER=$(JITTER))
 CARGO_TEST = $(CARGO) test --locked --config 'target."cfg(all())".runner="$(IN_LAB)"'
 
 LAB_GOALS := demo lab test lint test-units test-cluster test-install soak bench lab-build

@@ -34,6 +34,15 @@ pub fn wait_up_to<T>(patience: Duration, what: &str, mut condition: impl FnMut()
     }
 }
 
+/// With `JITTER=3`, one command in three waits up to 3 s first, as on a busy machine.
+fn jitter() {
+    let Ok(seconds) = std::env::var("GPUVET_JITTER") else { return };
+    let longest = Duration::from_secs(seconds.parse().expect("JITTER is a whole number of seconds"));
+    if fastrand::u8(..3) == 0 {
+        std::thread::sleep(longest.mul_f64(fastrand::f64()));
+    }
+}
+
 /// The cluster lives until this is dropped, or this process dies.
 pub struct Lab {
     pub build: Build,
@@ -118,6 +127,7 @@ impl Lab {
     }
 
     pub fn try_sh(&self, script: &str) -> Output {
+        jitter();
         let limit = PATIENCE.as_secs().to_string();
         self.command("timeout").args([&limit, "bash", "-euc", script]).stdin(Stdio::null()).output().expect("nsenter")
     }
