@@ -43,6 +43,8 @@ pub struct Standing {
     pub decisions: Vec<(UnixTime, String)>,
     /// It is held for a drill alone.
     pub drilled: bool,
+    /// The node has been seen with no drain of ours, so every repair for the present one is on record.
+    pub(crate) predates_drain: bool,
     /// It is held for a fault that needs service. A store that took no writes before a reboot may know only of a lesser one.
     for_service: bool,
     /// For this long after the budget was found spent, it is taken to be so still.
@@ -142,6 +144,7 @@ pub fn decide<E>(
     fleet: impl FnOnce() -> Result<Fleet, E>,
 ) -> Result<Action, E> {
     let Situation { name, node, config, now } = *situation;
+    memory.standing.predates_drain |= !node.drained || !reason::is_ours(&node.reason);
     if headline(memory).is_none() {
         match release(memory, node, config) {
             Action::Release

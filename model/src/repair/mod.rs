@@ -50,6 +50,8 @@ pub fn due(memory: &Memory, config: &Config) -> Result<Option<Repair>, String> {
         Ok(Some(Repair::Reset(gpus)))
     } else if !config.permits(Permit::Reboot) {
         Err("it needs a reboot, and policy.actions lacks \"reboot\"".into())
+    } else if !memory.standing.predates_drain {
+        Err("the state is newer than the drain, so a reboot may have been tried already".into())
     } else if memory.ladder.reboots() >= MOST_REBOOTS {
         Err(format!("it has had {MOST_REBOOTS} reboots for faults within repair.remember_for"))
     } else {
@@ -98,10 +100,12 @@ pub fn obstacle(memory: &Memory, config: &Config, occasion: &Occasion) -> Option
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
     use std::time::Duration;
 
     use super::*;
-    use crate::policy::{self, Action};
+    use crate::budget::Fleet;
+    use crate::policy::{self, Situation};
     use crate::reading::Reading::Value;
     use crate::reading::{Driver, RemappedRows};
     use crate::testing::{Node, h100, xid};
@@ -114,9 +118,17 @@ mod tests {
 
     /// Drains the node if it has a fault, and makes the repair that is due.
     fn climb(node: &mut Node) -> String {
+        climb_from(node, &NodeState::default())
+    }
+
+    fn climb_from(node: &mut Node, in_slurm: &NodeState) -> String {
         node.after(60).pass();
-        let Some(worst) = policy::headline(&node.memory) else { return "healthy".into() };
-        policy::done(&mut node.memory, &Action::Drain(reason::format(&worst)), node.now.wall);
+        if policy::headline(&node.memory).is_none() {
+            return "healthy".into();
+        }
+        let situation = Situation { name: "n1", node: in_slurm, config: &node.config, now: &node.now };
+        let Ok(action) = policy::decide(&mut node.memory, &situation, || Ok::<_, Infallible>(Fleet::default()));
+        policy::done(&mut node.memory, &action, node.now.wall);
         let step = match due(&node.memory, &node.config) {
             Ok(Some(Repair::Reset(gpus))) => {
                 gpus.iter().for_each(|gpu| node.memory.was_reset(gpu, true, &node.now));
@@ -205,6 +217,19 @@ mod tests {
         let mut node = node("'reboot'");
         let steps = [0, 1, 2, 3].map(|gpu| after_xid(&mut node, gpu, 79));
         assert!(steps[..3] == ["reboot"; 3] && steps[3].contains("3 reboots"), "{steps:?}");
+    }
+
+    #[test]
+    fn a_node_that_forgets_at_each_boot_gets_one_reboot_for_each_drain() {
+        let mut node = node("'reboot'");
+        node.driver = Some(Driver::Mismatch);
+        node.pass();
+        let drained = NodeState { drained: true, reason: node.reason(), ..NodeState::default() };
+        for _ in 0..2 {
+            assert_eq!(climb(&mut node), "reboot");
+            node.memory = Memory::default();
+            assert!(climb_from(&mut node, &drained).contains("a reboot may have been tried already"));
+        }
     }
 
     #[test]

@@ -132,6 +132,14 @@ impl<'a> Node<'a> {
         self.lab.sh(&format!("cluster boot {}", self.name));
     }
 
+    /// Waits for Slurm to run the lab's RebootProgram.
+    #[track_caller]
+    pub fn reboot_when_asked(&self, while_off: impl FnOnce(&mut Machine)) {
+        let request = self.lab.path(&format!("work/reboot.{}", self.name));
+        wait_for("Slurm to ask for a reboot", || request.exists().then_some(()));
+        self.reboot(while_off);
+    }
+
     /// `while_off` is the technician.
     pub fn reboot(&self, while_off: impl FnOnce(&mut Machine)) {
         self.halt();

@@ -15,11 +15,6 @@ fn resets(lab: &Lab) -> String {
     lab.sh("cat resets 2>/dev/null || true")
 }
 
-fn reboot_when_asked(lab: &Lab) {
-    wait_for("Slurm to run RebootProgram", || lab.path("work/reboot.n1").exists().then_some(()));
-    lab.node("n1").reboot(|_| ());
-}
-
 /// Waits until the hook has heard of all of these, in this order.
 fn assert_events(lab: &Lab, expected: &[&str]) {
     let brief = |line: &str| {
@@ -54,7 +49,7 @@ fn a_fault_that_keeps_coming_back_gets_a_reset_then_a_reboot_then_service() {
 
     n1.inject(Fault::GspTimeout, 2);
     n1.wait_for_drain("gpuvet: GPU2 Xid 119 GSP firmware timed out, again after a reset; next: reboot");
-    reboot_when_asked(&lab);
+    n1.reboot_when_asked(|_| ());
     assert_events(&lab, &["drain reboot", "repair reboot", "return gpuvet"]);
     lab.wait_for_state(&lab.submit("--gpus=4", "true"), "COMPLETED");
 
@@ -73,9 +68,20 @@ fn a_reset_that_fails_leads_to_a_reboot_and_the_hook_catches_up() {
     lab.node("n1").inject(Fault::GspTimeout, 0);
     lab.node("n1").wait_for_log("is currently in use by another process");
     lab.node("n1").wait_for_log("trying again");
-    reboot_when_asked(&lab);
+    lab.node("n1").reboot_when_asked(|_| ());
     lab.sh("rm chat-is-down");
     assert_events(&lab, &["drain reset", "repair reset failed", "drain reboot", "repair reboot", "return gpuvet"]);
+}
+
+#[test]
+fn a_broken_node_with_no_lasting_state_is_rebooted_only_once() {
+    let lab = start("paths.state = '/run/gpuvet-state'");
+    let n1 = lab.node("n1");
+    n1.change(|machine| machine.gpus.truncate(3));
+    n1.reboot_when_asked(|_| ());
+    n1.wait_for_log("no repair: the state is newer than the drain");
+    assert_eq!(n1.syslog().matches("asked Slurm to reboot").count(), 1);
+    assert!(n1.drained().unwrap().starts_with("gpuvet: 3 of 4 GPUs"));
 }
 
 #[test]
