@@ -15,7 +15,7 @@ use crate::{Context, notify};
 
 pub fn act(context: &Context, memory: &mut Memory, slurm: &mut Client, deadline: Instant) -> Result<(), Error> {
     let name = &context.site.node;
-    let node = slurm.node_state(name, deadline)?;
+    let mut node = slurm.node_state(name, deadline)?;
     if let Some(answered) = policy::resumed(memory, &node, || slurm.controller_start(deadline))? {
         let answered: Vec<String> = answered.iter().map(|finding| finding.headline()).collect();
         let what = if answered.is_empty() { "nothing".into() } else { answered.join(", ") };
@@ -31,6 +31,7 @@ pub fn act(context: &Context, memory: &mut Memory, slurm: &mut Client, deadline:
         return Ok(());
     }
 
+    let reworded = node.forget_past_reboot();
     let situation = Situation { name, node: &node, config: &context.config, now: &context.now() };
     let action = policy::decide(memory, &situation, || slurm.fleet(name, deadline))?;
     match &action {
@@ -59,6 +60,9 @@ pub fn act(context: &Context, memory: &mut Memory, slurm: &mut Client, deadline:
         Action::Nothing | Action::KeepDrained => {}
     }
     policy::done(memory, &action, context.now().wall);
+    if reworded && matches!(action, Action::Nothing | Action::KeepDrained | Action::Wait(_)) {
+        slurm.drain(name, &node.reason, deadline)?;
+    }
     policy::comment(memory, &node).map_or(Ok(()), |comment| slurm.set_comment(name, &comment, deadline))
 }
 

@@ -29,6 +29,20 @@ pub struct NodeState {
     pub comment: String,
 }
 
+impl NodeState {
+    /// Takes Slurm's note of a finished reboot out of our reason, and returns whether there was one.
+    ///
+    /// At the next reboot Slurm 22.05 would replace a reason that has the note, and the drain would no longer be ours.
+    pub fn forget_past_reboot(&mut self) -> bool {
+        const NOTE: &str = " : reboot issued";
+        let is_stale = self.drained && !self.rebooting && reason::is_ours(&self.reason) && self.reason.contains(NOTE);
+        if is_stale {
+            self.reason = self.reason.replace(NOTE, "");
+        }
+        is_stale
+    }
+}
+
 /// What has been done about the node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -353,6 +367,21 @@ mod tests {
         node.log([xid(2, 64)]);
         act(&mut node, &mut slurm);
         assert!(slurm.reason.starts_with("gpuvet: GPU2 Xid 64 ") && slurm.reason.ends_with("] ticket 42"));
+    }
+
+    #[test]
+    fn only_the_note_of_a_finished_reboot_leaves_our_reason() {
+        let mut ours = drained("gpuvet: x; next: reboot : reboot issued ticket 42");
+        for mut kept in [
+            NodeState { rebooting: true, ..ours.clone() },
+            NodeState { drained: false, ..ours.clone() },
+            drained("fan swap : reboot issued"),
+        ] {
+            assert!(!kept.forget_past_reboot() && kept.reason.contains("reboot issued"));
+        }
+        assert!(ours.forget_past_reboot());
+        assert_eq!(ours.reason, "gpuvet: x; next: reboot ticket 42");
+        assert!(!ours.forget_past_reboot());
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A node comes back when its fault has really cleared, and not before.
 
-use gpuvet_lab::{Lab, Node, Spec};
+use gpuvet_lab::{Lab, Node, Spec, wait_for};
 use gpuvet_sim::{DriverState, Fault};
 
 #[track_caller]
@@ -81,6 +81,22 @@ fn a_pending_reboot_keeps_its_drain() {
     n1.wait_for_log("over: GPU0 fabric");
     n1.health_check();
     assert!(lab.sh("scontrol show node n1").contains("DRAIN+REBOOT_REQUESTED"));
+}
+
+#[test]
+fn the_reason_outlasts_one_reboot_after_another() {
+    let lab = Lab::start(&Spec::default());
+    let n1 = lab.node("n1");
+    let mut missing = None;
+    n1.change(|machine| missing = machine.gpus.pop());
+    n1.wait_for_drain("gpuvet: 3 of 4 GPUs");
+    for put_back in [None, missing] {
+        lab.sh("scontrol reboot n1");
+        n1.reboot_when_asked(|machine| machine.gpus.extend(put_back));
+        wait_for("the reboot to be over", || (!lab.sh("scontrol show node n1").contains("REBOOT_")).then_some(()));
+        n1.health_check();
+    }
+    n1.wait_for_release();
 }
 
 #[test]
