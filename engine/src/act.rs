@@ -39,6 +39,10 @@ pub fn act(context: &Context, memory: &mut Memory, slurm: &mut Client, deadline:
             slurm.drain(name, reason, deadline)?;
             announce(context, memory, Event::drain(reason, memory), format!("drained {name}: {reason}"));
         }
+        Action::Restore => {
+            slurm.drain(name, &node.reason, deadline)?;
+            record(context, memory, true, format!("drained {name} again: its reboot outlasted ResumeTimeout"));
+        }
         Action::Release => {
             slurm.undrain(name, deadline)?;
             announce(

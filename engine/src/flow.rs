@@ -64,7 +64,7 @@ pub fn run(context: &Context, trigger: Trigger) -> Pass {
     // Asked without the lock, so that a slow slurmctld holds up no prolog.
     if pass.slurm_answered.is_none() && enforcing && trigger == Trigger::Interval {
         match slurm.node_state(&context.site.node, deadline) {
-            Ok(node) if node.drained && reason::is_ours(&node.reason) || reason::is_ours(&node.comment) => {
+            Ok(node) if node.bears_our_mark() => {
                 return judge_and_act(context, &mut readings, deadline, &mut slurm, |_| true);
             }
             Ok(_) => {}

@@ -8,6 +8,9 @@ use crate::gres::lines::value;
 use crate::gres::{Allocation, Promise};
 use crate::id::GpuIdentity;
 
+/// A GPU server may well take this long to boot.
+const SLOW_BOOT_SECONDS: u32 = 600;
+
 /// What was found out about the installation. An `Err` is why something could not be had.
 pub struct Installation<'a> {
     pub prefix: &'a str,
@@ -139,9 +142,10 @@ impl Installation<'_> {
         }
     }
 
-    /// Slurm takes the last of several.
+    /// The whole cluster's. Slurm takes the last of several.
     fn setting(&self, key: &str) -> &str {
-        self.slurm_conf.iter().rev().find_map(|line| value(line, key)).unwrap_or_default()
+        let lines = self.slurm_conf.iter().filter(|line| value(line, "PartitionName").is_none());
+        lines.rev().find_map(|line| value(line, key)).unwrap_or_default()
     }
 
     fn has(&self, key: &str, flag: &str) -> bool {
@@ -186,6 +190,8 @@ impl Installation<'_> {
                 "policy.actions has reboot, but Slurm cannot reboot a node",
                 "slurm.conf: RebootProgram=/usr/sbin/reboot",
             )
+        } else if wants(Permit::Reboot) && self.setting("ResumeTimeout").parse().unwrap_or(60) < SLOW_BOOT_SECONDS {
+            mild("Slurm sets a node DOWN if its reboot outlasts ResumeTimeout", "slurm.conf: ResumeTimeout=1800")
         } else if (wants(Permit::Requeue) || wants(Permit::CheckpointRequeue)) && self.setting("JobRequeue") == "0" {
             mild("only jobs that are submitted with --requeue can be moved", "slurm.conf: JobRequeue=1")
         } else {
@@ -375,6 +381,15 @@ mod tests {
         ] {
             assert_eq!(fixes(extra, None, "", |_| ()), Vec::from_iter(fix.map(|line| format!("slurm.conf: {line}"))));
         }
+    }
+
+    #[test]
+    fn reboots_need_time() {
+        let fixes = |line| fixes(&format!("RebootProgram=/x\n{line}"), None, "policy.actions = ['reboot']", |_| ());
+        for line in ["", "ResumeTimeout=120", "PartitionName=cloud ResumeTimeout=900"] {
+            assert_eq!(fixes(line), ["slurm.conf: ResumeTimeout=1800"]);
+        }
+        assert!(fixes("ResumeTimeout=900").is_empty());
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub fn run(context: &Context, bell: &Receiver<()>, bells: &Bells) {
     let Bells { merger, metering, .. } = bells;
     let tidy_every = context.config.probe.at_least_every * 10;
     // A restart follows a change of config, and epilogs that met a broken one did nothing.
-    report(orphans::end_orphans(context, &mut context.slurm(), Duration::from_secs(2)));
+    report(orphans::end_orphans(context, &mut context.slurm(), orphans::SETTLED_AFTER));
     let _ = metering.send(metering::Event::JobsChanged);
     let mut next_tidy = Instant::now() + jittered(tidy_every);
     let mut backoff = Backoff::for_a_backlog(Duration::from_secs(2));

@@ -15,7 +15,7 @@ use gpuvet_model::{diag, policy};
 use gpuvet_node::{host, prober, tool, wait};
 
 use super::backoff::Backoff;
-use super::{Bells, SLURM_PATIENCE, caps, gate, report, slurm_deadline};
+use super::{Bells, SLURM_PATIENCE, caps, gate, metering, orphans, report, slurm_deadline};
 use crate::flow::{self, Trigger};
 use crate::{Context, Scope, act, commands, notify, recall};
 
@@ -83,20 +83,32 @@ impl Mechanic<'_> {
         let ended = policy::caps_to_lift(&memory, &jobs, &context.config);
         let lifted = ended.iter().map(|cap| caps::lift(context, cap)).fold(Ok(()), Result::and);
         let waiting = match due {
+            _ if test_is_due && !jobs.is_empty() => self.wait_for_jobs("the load test").map(|()| true)?,
             _ if test_is_due => {
-                if jobs.is_empty() && gate::test(context)? {
+                if gate::test(context)? {
                     self.bells.node_changed();
                 }
                 true
             }
             Ok(None) => false,
             Err(why) => self.say(format!("no repair: {why}")).map(|_| false)?,
-            Ok(Some(_)) if !jobs.is_empty() => {
-                self.say("the repair waits: the node still has jobs".into()).map(|_| true)?
-            }
+            Ok(Some(_)) if !jobs.is_empty() => self.wait_for_jobs("the repair").map(|()| true)?,
             Ok(Some(repair)) => self.repair(&memory, &repair).map(|()| true)?,
         };
         lifted.map(|()| waiting)
+    }
+
+    /// A stored job that Slurm has done with met a full disk, or had no epilog.
+    fn wait_for_jobs(&mut self, work: &str) -> Result<()> {
+        let (context, mut slurm) = (self.context, self.context.slurm());
+        let mut why = "the node still has jobs".to_owned();
+        if !slurm.node_state(&context.site.node, slurm_deadline())?.busy {
+            match orphans::end_orphans(context, &mut slurm, orphans::SETTLED_AFTER) {
+                Ok(()) => _ = self.bells.metering.send(metering::Event::JobsChanged),
+                Err(error) => why = format!("a job's end cannot be recorded: {error}"),
+            }
+        }
+        self.say(format!("{work} waits: {why}")).map(drop)
     }
 
     fn repair(&mut self, memory: &Memory, repair: &Repair) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::Context;
 
 /// The most that munge lets two clocks differ by.
 pub const MOST_CLOCK_SKEW: Duration = Duration::from_mins(5);
+/// A younger job may not show as running yet.
+pub const SETTLED_AFTER: Duration = Duration::from_secs(2);
 
 pub fn is_this_attempt(job: &Job, running: &RunningJob) -> bool {
     job.restarts.is_none_or(|restarts| restarts == running.restarts)

@@ -29,17 +29,33 @@ pub struct NodeState {
     pub comment: String,
 }
 
+/// What Slurm adds to a reason when it starts a reboot, and when that outlasts `ResumeTimeout`.
+const REBOOT_ISSUED: &str = " : reboot issued";
+const REBOOT_TIMED_OUT: &str = " : reboot timed out";
+
 impl NodeState {
-    /// Takes Slurm's note of a finished reboot out of our reason, and returns whether there was one.
+    /// Takes Slurm's notes of a finished reboot out of our reason, and returns whether there were any.
     ///
-    /// At the next reboot Slurm 22.05 would replace a reason that has the note, and the drain would no longer be ours.
+    /// At the next reboot Slurm 22.05 would replace a reason that has them, and the drain would no longer be ours.
     pub fn forget_past_reboot(&mut self) -> bool {
-        const NOTE: &str = " : reboot issued";
-        let is_stale = self.drained && !self.rebooting && reason::is_ours(&self.reason) && self.reason.contains(NOTE);
-        if is_stale {
-            self.reason = self.reason.replace(NOTE, "");
+        let length = self.reason.len();
+        if self.drained && !self.rebooting && reason::is_ours(&self.reason) {
+            self.reason = self.reason.replace(REBOOT_ISSUED, "");
+            if !self.down {
+                self.reason = self.reason.replace(REBOOT_TIMED_OUT, "");
+            }
         }
-        is_stale
+        self.reason.len() < length
+    }
+
+    /// Whether there is a drain or a comment to look after, even if the node remembers none.
+    pub fn bears_our_mark(&self) -> bool {
+        self.drained && reason::is_ours(&self.reason) || self.has_lost_our_drain() || reason::is_ours(&self.comment)
+    }
+
+    /// Before 23.11, Slurm drops the drain of a node whose reboot times out, and may then return it to service.
+    fn has_lost_our_drain(&self) -> bool {
+        !self.drained && self.down && reason::is_ours(&self.reason) && self.reason.contains(REBOOT_TIMED_OUT)
     }
 }
 
@@ -58,14 +74,21 @@ pub struct Standing {
     /// It is held for a drill alone.
     pub drilled: bool,
     /// The node has been seen with no drain of ours, so every repair for the present one is on record.
+    #[serde(default = "assumed")]
     pub(crate) predates_drain: bool,
     /// It is held for a fault that needs service. A store that took no writes before a reboot may know only of a lesser one.
+    #[serde(default = "assumed")]
     for_service: bool,
     /// For this long after the budget was found spent, it is taken to be so still.
     spent: Range<UnixTime>,
     recoveries: Vec<UnixTime>,
     /// When we drained the node, until slurmctld must have saved that.
     unsaved_since: Option<UnixTime>,
+}
+
+/// A stored state that lacks the field is taken to be whole.
+fn assumed() -> bool {
+    true
 }
 
 impl Standing {
@@ -95,6 +118,8 @@ pub enum Action {
     /// The node is already drained for what is wrong with it.
     KeepDrained,
     Drain(String),
+    /// Slurm has dropped our drain. It is made again under the reason that is still there.
+    Restore,
     Release,
     /// The node should change, but not now, for this reason.
     Wait(String),
@@ -158,7 +183,14 @@ pub fn decide<E>(
     fleet: impl FnOnce() -> Result<Fleet, E>,
 ) -> Result<Action, E> {
     let Situation { name, node, config, now } = *situation;
-    memory.standing.predates_drain |= !node.drained || !reason::is_ours(&node.reason);
+    memory.standing.predates_drain |= !node.down && (!node.drained || !reason::is_ours(&node.reason));
+    if node.has_lost_our_drain() {
+        return Ok(Action::Restore);
+    }
+    if has_lost_a_need_for_service(memory, node) {
+        memory.proof.awaited = false;
+        return Ok(Action::Wait("the node needed service, and the record of which GPU did is gone".into()));
+    }
     if headline(memory).is_none() {
         match release(memory, node, config) {
             Action::Release
@@ -180,6 +212,17 @@ pub fn decide<E>(
     let fleet = fleet()?;
     memory.standing.spent = now.wall..now.wall.plus(fleet.between_counts(now.wall));
     Ok(fleet.objection(name, &config.budget).map_or(action, Action::Withhold))
+}
+
+/// Then the reason is the only record of it, so no other fault may take its place.
+fn has_lost_a_need_for_service(memory: &Memory, node: &NodeState) -> bool {
+    let is_on_record = |written: &Written| {
+        memory.standing.holding && memory.standing.for_service
+            || memory.ledger.draining().any(|fault| written.reports(&fault.in_effect()))
+    };
+    node.drained
+        && Written::parse(&node.reason)
+            .is_some_and(|written| written.remedy == Remedy::Service && !is_on_record(&written))
 }
 
 /// Opens a fault if this recovery is one too many.
@@ -242,7 +285,7 @@ pub fn done(memory: &mut Memory, action: &Action, now: UnixTime) {
             // Only a resume would end it, and the node is in service. Its next recovery raises it again.
             memory.ledger.dismiss(Check::Flapping);
         }
-        Action::Nothing | Action::Wait(_) => {}
+        Action::Nothing | Action::Restore | Action::Wait(_) => {}
     }
 }
 
@@ -279,16 +322,18 @@ fn release(memory: &mut Memory, node: &NodeState, config: &Config) -> Action {
     // A BMC or a site check that never answers must not keep a mended GPU out.
     if let Some(unknown) = memory.unknown.iter().find(|unknown| !unknown.check.is_of_the_host()) {
         Action::Wait(format!("the node is not known to be healthy: {unknown}"))
-    } else if remedy == Remedy::Service && !(memory.standing.holding && memory.standing.for_service) {
-        Action::Wait("the node needed service, and the record of which GPU did is gone".into())
     } else if node.rebooting {
         Action::Wait("a reboot is pending, and needs the node to empty".into())
     } else if node.invalid {
         Action::Wait("slurmd has to register again first".into())
-    } else if is_silenced(memory) {
-        Action::Release
+    } else if !is_silenced(memory)
+        && let Some(why) = memory.proof.objection(remedy > Remedy::None, config)
+    {
+        Action::Wait(why)
+    } else if node.down {
+        Action::Wait("its faults have cleared, but Slurm has it DOWN, which your resume ends".into())
     } else {
-        memory.proof.objection(remedy > Remedy::None, config).map_or(Action::Release, Action::Wait)
+        Action::Release
     }
 }
 
@@ -324,6 +369,7 @@ mod tests {
         let Ok(action) = decide(&mut node.memory, &situation, || Ok::<_, std::convert::Infallible>(fleet));
         match &action {
             Action::Drain(reason) => *slurm = drained(reason),
+            Action::Restore => slurm.drained = true,
             Action::Release | Action::Withhold(_) => *slurm = NodeState::default(),
             _ => {}
         }
@@ -371,7 +417,10 @@ mod tests {
 
     #[test]
     fn only_the_note_of_a_finished_reboot_leaves_our_reason() {
-        let mut ours = drained("gpuvet: x; next: reboot : reboot issued ticket 42");
+        let mut ours = drained("gpuvet: x; next: reboot : reboot issued : reboot timed out ticket 42");
+        let mut down = NodeState { down: true, ..ours.clone() };
+        assert!(down.forget_past_reboot());
+        assert_eq!(down.reason, "gpuvet: x; next: reboot : reboot timed out ticket 42");
         for mut kept in [
             NodeState { rebooting: true, ..ours.clone() },
             NodeState { drained: false, ..ours.clone() },
@@ -382,6 +431,29 @@ mod tests {
         assert!(ours.forget_past_reboot());
         assert_eq!(ours.reason, "gpuvet: x; next: reboot ticket 42");
         assert!(!ours.forget_past_reboot());
+    }
+
+    #[test]
+    fn a_drain_that_a_slow_reboot_dropped_is_restored_and_held_while_the_node_is_down() {
+        for keeps_state in [true, false] {
+            let (mut node, slurm) = drained_for_xid(79);
+            node.reboot();
+            if !keeps_state {
+                node.memory = Memory::default();
+            }
+            let mut slurm = NodeState { down: true, reason: slurm.reason + REBOOT_TIMED_OUT, ..NodeState::default() };
+            assert_eq!(act(&mut node, &mut slurm), Action::Restore);
+            assert!(matches!(act(&mut node, &mut slurm), Action::Wait(why) if why.contains("DOWN")));
+            assert_eq!(node.memory.standing.predates_drain, keeps_state);
+            slurm.down = false;
+            assert_eq!(act(&mut node, &mut slurm), Action::Release);
+        }
+    }
+
+    #[test]
+    fn a_stored_standing_without_the_marks_of_a_whole_state_is_whole() {
+        let stored: Standing = serde_json::from_str(r#"{"holding":true}"#).unwrap();
+        assert!(stored.predates_drain && stored.for_service);
     }
 
     #[test]
@@ -461,6 +533,18 @@ mod tests {
         let (mut outdated, _) = drained_for_xid(79);
         outdated.reboot();
         assert!(matches!(act(&mut outdated, &mut drained_for_xid(64).1), Action::Wait(_)));
+    }
+
+    #[test]
+    fn no_other_fault_takes_over_the_only_record_of_a_need_for_service() {
+        let (mut outdated, mut blank) = (drained_for_xid(119).0, Node::new());
+        blank.driver = Some(Driver::Mismatch);
+        for node in [&mut outdated, &mut blank] {
+            assert!(matches!(act(node, &mut drained_for_xid(64).1), Action::Wait(_)));
+        }
+        let mut found_again = Node::new();
+        found_again.log([xid(0, 64)]);
+        assert_eq!(act(&mut found_again, &mut drained_for_xid(64).1), Action::KeepDrained);
     }
 
     #[test]

@@ -72,6 +72,22 @@ fn load_tests_count_though_the_store_takes_no_writes() {
 }
 
 #[test]
+fn a_job_that_ended_on_a_full_disk_holds_up_a_repair_only_until_there_is_room() {
+    let lab = Lab::start(&Spec { config: "policy.actions = ['reboot']", ..Spec::default() });
+    let n1 = lab.node("n1");
+    n1.sh("mount -t tmpfs -o size=1m disk /var/lib/gpuvet; pkill -KILL gpuvet-watcher || true");
+    let job = lab.start_job("--gpus=1");
+    n1.sh(FILL_STATE_DISK);
+    n1.wait_for_log("checks go on, but a reboot would lose what they find");
+    lab.sh(&format!("scancel {job}"));
+    lab.wait_for_state(&job, "CANCELLED");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_log("the repair waits: a job's end cannot be recorded");
+    n1.sh("rm /var/lib/gpuvet/filler");
+    n1.wait_for_log("asked Slurm to reboot n1");
+}
+
+#[test]
 fn no_reboot_is_asked_for_while_the_node_would_forget_it() {
     let lab = Lab::start(&Spec { config: "policy.actions = ['reboot']", ..Spec::default() });
     let n1 = lab.node("n1");

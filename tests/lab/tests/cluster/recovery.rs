@@ -1,7 +1,9 @@
 //! A node comes back when its fault has really cleared, and not before.
 
 use gpuvet_lab::{Lab, Node, Spec, wait_for};
-use gpuvet_sim::{DriverState, Fault};
+use gpuvet_sim::{DriverState, Fault, Silicon};
+
+use crate::with_cuda;
 
 #[track_caller]
 fn assert_stays_drained(node: &Node, start: &str) {
@@ -95,8 +97,26 @@ fn the_reason_outlasts_one_reboot_after_another() {
         n1.reboot_when_asked(|machine| machine.gpus.extend(put_back));
         wait_for("the reboot to be over", || (!lab.sh("scontrol show node n1").contains("REBOOT_")).then_some(()));
         n1.health_check();
+        // Slurm would take a boot in the same second as the next request for its answer.
+        let booted = lab.sh("date +%s");
+        wait_for("the next second", || (lab.sh("date +%s") != booted).then_some(()));
     }
     n1.wait_for_release();
+}
+
+#[test]
+fn a_reboot_that_times_out_does_not_skip_the_load_test() {
+    let lab = Lab::start(&Spec { extra_slurm_conf: "ResumeTimeout=15", ..with_cuda(1, "diag.standard = '3s'") });
+    let n1 = lab.node("n1");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 79");
+    lab.sh("scontrol reboot n1");
+    n1.reboot_when_asked(|machine| {
+        machine.gpus[3].silicon = Silicon::FlipsProducts;
+        wait_for("the timeout", || lab.sh("scontrol show node n1").contains("reboot timed out").then_some(()));
+    });
+    n1.wait_for_drain("gpuvet: GPU3 test burn: ");
+    assert!(!n1.syslog().contains("was resumed"));
 }
 
 #[test]
