@@ -101,7 +101,7 @@ fn the_reason_outlasts_one_reboot_after_another() {
         let booted = lab.sh("date +%s");
         wait_for("the next second", || (lab.sh("date +%s") != booted).then_some(()));
     }
-    n1.wait_for_release();
+    n1.wait_for_log("undrained n1");
 }
 
 #[test]
