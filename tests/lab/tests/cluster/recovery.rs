@@ -33,7 +33,7 @@ fn a_node_that_reboots_with_a_gpu_missing_stays_out() {
     n1.inject(Fault::OffBus, 3);
     n1.wait_for_drain("gpuvet: GPU3 Xid 79");
 
-    let mut missing = None;
+    let (began, mut missing) = (lab.sh("date --date=-5seconds +%FT%T"), None);
     n1.hardware.set_uptime(30).unwrap();
     n1.reboot(|machine| (missing, machine.driver) = (machine.gpus.pop(), DriverState::NotLoaded));
     n1.wait_for_log("only just booted");
@@ -89,7 +89,7 @@ fn a_pending_reboot_keeps_its_drain() {
 fn the_reason_outlasts_one_reboot_after_another() {
     let lab = Lab::start(&Spec::default());
     let n1 = lab.node("n1");
-    let mut missing = None;
+    let (began, mut missing) = (lab.sh("date --date=-5seconds +%FT%T"), None);
     n1.change(|machine| missing = machine.gpus.pop());
     n1.wait_for_drain("gpuvet: 3 of 4 GPUs");
     for put_back in [None, missing] {
@@ -97,9 +97,10 @@ fn the_reason_outlasts_one_reboot_after_another() {
         n1.reboot_when_asked(|machine| machine.gpus.extend(put_back));
         wait_for("the reboot to be over", || (!lab.sh("scontrol show node n1").contains("REBOOT_")).then_some(()));
         n1.health_check();
-        // Slurm would take a boot in the same second as the next request for its answer.
-        let booted = lab.sh("date +%s");
-        wait_for("the next second", || (lab.sh("date +%s") != booted).then_some(()));
+        // Slurm would take so recent a boot for the answer to its next request. A new slurmd tells the real machine's.
+        n1.sh("pkill -KILL -x slurmd");
+        let boot_time = "scontrol show node n1 | grep -oP 'BootTime=\\K\\S+'";
+        wait_for("an old boot time", || (lab.sh(boot_time) < began).then_some(()));
     }
     n1.wait_for_log("undrained n1");
 }
