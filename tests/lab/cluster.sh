@@ -168,7 +168,11 @@ node() {
     done
     start_syslog "$1"
     # slurmd would take its boot time from the real kernel, and slurmctld would go on waiting for the reboot.
-    ! rm "/lab/work/reboot.$1" 2>/dev/null || rebooted=(-b)
+    if rm "/lab/work/reboot.$1" 2>/dev/null; then
+        rebooted=(-b)
+        # Uptime is rounded, which could put the boot in the second before the request.
+        sleep 1
+    fi
     touch /run/booted
     while true; do
         slurmd -D -N "$1" "${rebooted[@]}" || true
