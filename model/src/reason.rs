@@ -68,9 +68,11 @@ impl<'a> Written<'a> {
 
     /// True also if only the figures have changed, which is no cause to write to Slurm again.
     pub fn reports(&self, finding: &Finding) -> bool {
-        self.remedy == finding.remedy
-            && self.is_under_budget() == finding.is_under_budget()
-            && self.finding.starts_with(&plain(&(finding.headline() + " ")))
+        self.says(&finding.headline(), finding.remedy) && self.is_under_budget() == finding.is_under_budget()
+    }
+
+    pub fn says(&self, headline: &str, remedy: Remedy) -> bool {
+        self.remedy == remedy && self.finding.starts_with(&plain(&format!("{headline} ")))
     }
 }
 

@@ -105,7 +105,7 @@ impl Mechanic<'_> {
         if !slurm.node_state(&context.site.node, slurm_deadline())?.busy {
             match orphans::end_orphans(context, &mut slurm, orphans::SETTLED_AFTER) {
                 Ok(()) => _ = self.bells.metering.send(metering::Event::JobsChanged),
-                Err(error) => why = format!("a job's end cannot be recorded: {error}"),
+                Err(error) => why = format!("a job's end is not on record: {error}"),
             }
         }
         self.say(format!("{work} waits: {why}")).map(drop)

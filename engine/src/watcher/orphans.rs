@@ -27,10 +27,7 @@ pub fn end_orphans(context: &Context, slurm: &mut Client, older_than: Duration) 
         if job.end.is_some() || context.now().monotonic.since(job.started.monotonic) < older_than {
             continue;
         }
-        if slurm
-            .running_job(job.id, slurm_deadline())?
-            .is_none_or(|running| running.start.since(job.started.wall) > MOST_CLOCK_SKEW)
-        {
+        if slurm.running_job(job.id, slurm_deadline())?.is_none_or(|running| !is_this_attempt(&job, &running)) {
             warn!("job {} has ended without an epilog", job.id);
             let now = context.now();
             context.store(|store| {

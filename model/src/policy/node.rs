@@ -40,10 +40,7 @@ impl NodeState {
     pub fn forget_past_reboot(&mut self) -> bool {
         let length = self.reason.len();
         if self.drained && !self.rebooting && reason::is_ours(&self.reason) {
-            self.reason = self.reason.replace(REBOOT_ISSUED, "");
-            if !self.down {
-                self.reason = self.reason.replace(REBOOT_TIMED_OUT, "");
-            }
+            self.reason = self.reason.replace(REBOOT_ISSUED, "").replace(REBOOT_TIMED_OUT, "");
         }
         self.reason.len() < length
     }
@@ -53,7 +50,7 @@ impl NodeState {
         self.drained && reason::is_ours(&self.reason) || self.has_lost_our_drain() || reason::is_ours(&self.comment)
     }
 
-    /// Before 23.11, Slurm drops the drain of a node whose reboot times out, and may then return it to service.
+    /// Up to 23.11.5, Slurm drops the drain of a node whose reboot times out, and may then return it to service.
     fn has_lost_our_drain(&self) -> bool {
         !self.drained && self.down && reason::is_ours(&self.reason) && self.reason.contains(REBOOT_TIMED_OUT)
     }
@@ -76,9 +73,8 @@ pub struct Standing {
     /// The node has been seen with no drain of ours, so every repair for the present one is on record.
     #[serde(default = "assumed")]
     pub(crate) predates_drain: bool,
-    /// It is held for a fault that needs service. A store that took no writes before a reboot may know only of a lesser one.
-    #[serde(default = "assumed")]
-    for_service: bool,
+    /// The headline and remedy that the reason gave. A store that took no writes before a reboot may know only of earlier ones.
+    held_for: Option<(String, Remedy)>,
     /// For this long after the budget was found spent, it is taken to be so still.
     spent: Range<UnixTime>,
     recoveries: Vec<UnixTime>,
@@ -201,8 +197,10 @@ pub fn decide<E>(
     let Some(worst) = headline(memory) else { return Ok(Action::Nothing) };
     let action = hold(&worst, node);
     let spends = matches!(action, Action::Drain(_)) && !node.drained;
-    let recounts =
-        node.drained && reason::is_ours(&node.reason) && memory.standing.recount_at.is_some_and(|at| at <= now.wall);
+    let recounts = node.drained
+        && !node.down
+        && reason::is_ours(&node.reason)
+        && memory.standing.recount_at.is_some_and(|at| at <= now.wall);
     if !worst.is_under_budget() || !(spends || recounts) {
         return Ok(action);
     }
@@ -217,7 +215,8 @@ pub fn decide<E>(
 /// Then the reason is the only record of it, so no other fault may take its place.
 fn has_lost_a_need_for_service(memory: &Memory, node: &NodeState) -> bool {
     let is_on_record = |written: &Written| {
-        memory.standing.holding && memory.standing.for_service
+        let Standing { holding, held_for, .. } = &memory.standing;
+        *holding && held_for.as_ref().is_none_or(|(headline, remedy)| written.says(headline, *remedy))
             || memory.ledger.draining().any(|fault| written.reports(&fault.in_effect()))
     };
     node.drained
@@ -270,7 +269,7 @@ pub fn done(memory: &mut Memory, action: &Action, now: UnixTime) {
             };
             standing.drilled = (standing.drilled || !standing.holding)
                 && worst.as_ref().is_some_and(|worst| worst.check == Check::Drill);
-            standing.for_service = worst.as_ref().is_some_and(|worst| worst.remedy == Remedy::Service);
+            standing.held_for = worst.as_ref().map(|worst| (worst.headline(), worst.remedy));
             standing.holding = true;
             memory.ledger.mark_shown(true);
             worst.iter().for_each(|worst| memory.ledger.mark_named(worst));
@@ -418,9 +417,6 @@ mod tests {
     #[test]
     fn only_the_note_of_a_finished_reboot_leaves_our_reason() {
         let mut ours = drained("gpuvet: x; next: reboot : reboot issued : reboot timed out ticket 42");
-        let mut down = NodeState { down: true, ..ours.clone() };
-        assert!(down.forget_past_reboot());
-        assert_eq!(down.reason, "gpuvet: x; next: reboot : reboot timed out ticket 42");
         for mut kept in [
             NodeState { rebooting: true, ..ours.clone() },
             NodeState { drained: false, ..ours.clone() },
@@ -452,8 +448,10 @@ mod tests {
 
     #[test]
     fn a_stored_standing_without_the_marks_of_a_whole_state_is_whole() {
-        let stored: Standing = serde_json::from_str(r#"{"holding":true}"#).unwrap();
-        assert!(stored.predates_drain && stored.for_service);
+        let mut node = Node::new();
+        node.memory.standing = serde_json::from_str(r#"{"holding":true}"#).unwrap();
+        assert!(node.memory.standing.predates_drain);
+        assert_eq!(act(&mut node, &mut drained_for_xid(64).1), Action::Release);
     }
 
     #[test]
@@ -539,7 +537,10 @@ mod tests {
     fn no_other_fault_takes_over_the_only_record_of_a_need_for_service() {
         let (mut outdated, mut blank) = (drained_for_xid(119).0, Node::new());
         blank.driver = Some(Driver::Mismatch);
-        for node in [&mut outdated, &mut blank] {
+        let mut another_gpu = Node::new();
+        another_gpu.log([xid(2, 64)]);
+        act(&mut another_gpu, &mut NodeState::default());
+        for node in [&mut outdated, &mut blank, &mut another_gpu] {
             assert!(matches!(act(node, &mut drained_for_xid(64).1), Action::Wait(_)));
         }
         let mut found_again = Node::new();

@@ -11,7 +11,7 @@ use crate::finding::{Remedy, Severity};
 use crate::id::GpuRef;
 use crate::memory::Memory;
 use crate::policy::NodeState;
-use crate::reason;
+use crate::reason::{self, Written};
 use crate::time::UnixTime;
 
 /// Within `repair.remember_for`, whatever they were for.
@@ -74,6 +74,10 @@ pub fn obstacle(memory: &Memory, config: &Config, occasion: &Occasion) -> Option
     let Occasion { node, cold, now, minutes_east_of_utc, maintenance } = *occasion;
     let in_the_way = [
         (!node.drained || !reason::is_ours(&node.reason), "the node is not drained under gpuvet's reason"),
+        (
+            Written::parse(&node.reason).is_some_and(|written| written.remedy == Remedy::Service),
+            "the node's reason asks for service",
+        ),
         (node.busy, "the node still has jobs"),
         (node.rebooting, "a reboot is pending"),
         (cold, "the node has only just booted"),
@@ -237,10 +241,12 @@ mod tests {
         let empty = NodeState { drained: true, reason: "gpuvet: x".into(), ..NodeState::default() };
         let (busy, theirs) =
             (NodeState { busy: true, ..empty.clone() }, NodeState { reason: "mine".into(), ..empty.clone() });
+        let for_service = NodeState { reason: "gpuvet: x; next: service".into(), ..empty.clone() };
         let (open, closed) = ("windows = ['00:00-01:00']", "windows = ['05:00-06:00']");
         for (code, settings, slurm, reserved_in_h, expected) in [
             (48, "", &busy, None, "still has jobs"),
             (48, "", &theirs, None, "not drained under"),
+            (48, "", &for_service, None, "asks for service"),
             (48, closed, &empty, Some(1), "go"),
             (48, "can_wait = 'everything'", &empty, Some(1), "reservation at 1970-01-01T01:16:40Z"),
             (156, "", &empty, None, "go"),
