@@ -33,7 +33,7 @@ fn a_node_that_reboots_with_a_gpu_missing_stays_out() {
     n1.inject(Fault::OffBus, 3);
     n1.wait_for_drain("gpuvet: GPU3 Xid 79");
 
-    let (began, mut missing) = (lab.sh("date --date=-5seconds +%FT%T"), None);
+    let mut missing = None;
     n1.hardware.set_uptime(30).unwrap();
     n1.reboot(|machine| (missing, machine.driver) = (machine.gpus.pop(), DriverState::NotLoaded));
     n1.wait_for_log("only just booted");
