@@ -62,10 +62,10 @@ PRODUCT := gpuvet gpuvet-diag gpuvet-healthcheck gpuvet-node gpuvet-prolog-epilo
 all: watcher
 	$(BUILD_CARGO) build --release --locked $(PRODUCT:%=--package %)
 
-# It has a profile of its own, which keeps it small.
+# It and its sampler have a profile of their own, which keeps them small.
 watcher:
 	$(BUILD_CARGO) build --profile watcher --locked --package gpuvet-watcher
-	install -D -t "$(BUILT)" "$(BUILT:/release=/watcher)/gpuvet-watcher"
+	install -D -t "$(BUILT)" "$(BUILT:/release=/watcher)"/gpuvet-watcher "$(BUILT:/release=/watcher)"/gpuvet-sampler
 
 # Under sudo, cargo is often not on the PATH. Then this installs what `make` has built.
 install: $(if $(shell command -v $(CARGO)),all)
@@ -317,9 +317,9 @@ bench: lab-build $(TARGET)/gcm/ready
 	@$(IN_LAB) unshare --net --pid --fork --mount-proc $(LAB_BUILT)/gpuvet-lab bench $(TARGET)/gcm/bin/health_checks $(PARTS)
 
 # Needs neither Slurm nor root. Copy target/gpu-check to a machine with a GPU, or run this there.
-gpu-check:
+gpu-check: watcher
 	$(BUILD_CARGO) build --release --locked $(addprefix --package ,gpuvet gpuvet-diag gpuvet-gpu-check)
-	install -D -t $(TARGET)/gpu-check $(addprefix $(BUILT)/,gpuvet gpuvet-load gpuvet-nvml gpu-check)
+	install -D -t $(TARGET)/gpu-check $(addprefix $(BUILT)/,gpuvet gpuvet-load gpuvet-nvml gpuvet-sampler gpu-check)
 	@if [ $(ARCH) = $(HOST_ARCH) ] && command -v nvidia-smi >/dev/null; then cd $(TARGET)/gpu-check && ./gpu-check; \
 	else echo "No GPU here. Copy $(TARGET)/gpu-check to a machine that has one, and run ./gpu-check in it."; fi
 

@@ -5,7 +5,7 @@ set -euo pipefail
 echo began >>/lab/work/resetting
 while [ -e /lab/work/resets-wait ]; do sleep 0.1; done
 sleep 0.5
-if pgrep --full 'gpuvet-nvml (probe|sample)' >/dev/null || [ -e /lab/work/resets-fail ]; then
+if pgrep --full 'gpuvet-(nvml probe|sampler)' >/dev/null || [ -e /lab/work/resets-fail ]; then
     echo "GPU $3 is currently in use by another process."
     exit 255
 fi

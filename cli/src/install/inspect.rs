@@ -255,7 +255,9 @@ pub(super) fn check_programs(prefix: &Path) -> Result<(), String> {
     for hook in ["prolog", "epilog", "healthcheck"] {
         check_runnable(&prefix.join(format!("sbin/gpuvet-{hook}")))?;
     }
-    for helper in ["load", "newest", "nvml", "slurm", "step", "watcher"] {
+    for helper in [
+        "load", "newest", "nvml", "sampler", "slurm", "step", "watcher",
+    ] {
         check_runnable(&prefix.join(format!("libexec/gpuvet/gpuvet-{helper}")))?;
     }
     let plugin = prefix.join("lib/slurm/gpuvet.so");

@@ -60,11 +60,18 @@ impl Bundle {
         self.scratch.path()
     }
 
-    /// `gpuvet-nvml`, ready to `probe` or to `sample`.
-    pub fn nvml_helper(&self, mode: &str) -> Command {
-        let mut helper = Command::new(self.program("gpuvet-nvml"));
-        helper.args([mode, NVML]).arg(self.scratch());
-        helper
+    /// `gpuvet-nvml`, ready to probe.
+    pub fn probe(&self) -> Command {
+        let mut probe = Command::new(self.program("gpuvet-nvml"));
+        probe.args(["probe", NVML]).arg(self.scratch());
+        probe
+    }
+
+    /// `gpuvet-sampler`, ready to run.
+    pub fn sampler(&self) -> Command {
+        let mut sampler = Command::new(self.program("gpuvet-sampler"));
+        sampler.arg(NVML).arg(self.scratch());
+        sampler
     }
 
     pub fn check(&self) -> Result<CheckOutput> {

@@ -32,7 +32,7 @@ pub struct Sampler {
 impl Sampler {
     pub fn start(bundle: &Bundle) -> Result<Self> {
         let mut child = bundle
-            .nvml_helper("sample")
+            .sampler()
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;

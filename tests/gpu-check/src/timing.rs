@@ -36,7 +36,7 @@ fn report_pass(bundle: &Bundle) -> Result<()> {
 
 /// Times the prolog's probe against NVML's own start and stop.
 fn report_probe(bundle: &Bundle) -> Result<()> {
-    let mut probe = bundle.nvml_helper("probe");
+    let mut probe = bundle.probe();
     probe.stdin(File::create(bundle.scratch().join("timed.lock"))?);
     let ours = median_time(|| run(&mut probe))?;
 

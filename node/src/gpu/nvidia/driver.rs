@@ -1,4 +1,4 @@
-//! [`GpuDriver`] for NVIDIA's GPUs, through `gpuvet-nvml` and `nvidia-smi`.
+//! [`GpuDriver`] for NVIDIA's GPUs, through the helpers and `nvidia-smi`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -35,6 +35,8 @@ const CUDA_FAILED: i32 = 1;
 pub struct Nvidia {
     /// The path of `gpuvet-nvml`.
     helper: PathBuf,
+    /// The path of `gpuvet-sampler`.
+    sampler: PathBuf,
     /// The path of `gpuvet-load`.
     load: PathBuf,
     /// The path of NVML.
@@ -54,10 +56,11 @@ pub struct Nvidia {
 }
 
 impl Nvidia {
-    /// The driver as `config` describes it, with `gpuvet-nvml` in `libexec`. It starts nothing.
+    /// The driver as `config` describes it, with the helpers in `libexec`. It starts nothing.
     pub fn new(libexec: &Path, config: &Config, boot: BootId) -> Self {
         Self {
             helper: libexec.join("gpuvet-nvml"),
+            sampler: libexec.join("gpuvet-sampler"),
             load: libexec.join("gpuvet-load"),
             library: config.paths.nvml.clone(),
             nvidia_smi: config.tools.nvidia_smi.clone(),
@@ -101,11 +104,10 @@ impl Nvidia {
         }
     }
 
-    fn helper_command(&self, mode: &str, runtime: &Path) -> Command {
-        let mut command = Command::new(&self.helper);
-        command.arg(mode).args([&self.library, runtime]);
+    /// Gives a helper what it needs to open the driver and to keep it open.
+    fn for_staying_open(&self, command: &mut Command, runtime: &Path) {
+        command.args([&self.library, runtime]);
         command.env(protocol::BOOT, &self.boot.0);
-        command
     }
 
     /// The check comes after the lock, so that an admin who detaches sees the one or the other.
@@ -175,7 +177,8 @@ impl GpuDriver for Nvidia {
 
     fn monitor(&self, runtime: &Path) -> io::Result<Box<dyn Monitor>> {
         self.ensure_it_may_be_opened()?;
-        let command = self.helper_command(protocol::MONITOR, runtime);
+        let mut command = Command::new(&self.helper);
+        self.for_staying_open(command.arg(protocol::MONITOR), runtime);
         Ok(Box::new(MonitorProcess::start(command)?))
     }
 
@@ -194,12 +197,11 @@ impl GpuDriver for Nvidia {
 
     fn sample(&self, gpus: &SampledGpus, mut on_sample: OnSample) -> io::Result<Box<dyn Sampler>> {
         self.ensure_it_may_be_opened()?;
-        let mode = if self.use_gpm {
-            protocol::SAMPLE
-        } else {
-            protocol::SAMPLE_WITHOUT_GPM
-        };
-        let mut command = self.helper_command(mode, &self.runtime);
+        let mut command = Command::new(&self.sampler);
+        self.for_staying_open(&mut command, &self.runtime);
+        if !self.use_gpm {
+            command.env(protocol::NO_GPM, "1");
+        }
         command.env(protocol::SAMPLED_GPUS, serde_json::to_string(gpus)?);
         let mut tree = ProcessTree::new(&self.procfs, &self.sysfs);
         let with_jobs = Box::new(move |mut sample| {

@@ -1,7 +1,7 @@
 //! NVIDIA's driver.
 //!
-//! Any call to NVML can hang beyond killing, so only the [`helper`], `gpuvet-nvml`, loads it. The
-//! other files here start that program as a child, which they can abandon.
+//! Any call to NVML can hang beyond killing, so only the programs of [`helper`] load it. The other
+//! files here start those as children, which they can abandon.
 
 mod bug_report;
 mod driver;

@@ -1,4 +1,4 @@
-//! What `gpuvet-nvml` and its parent say to each other. Either may be the older program.
+//! What the helpers and their parents say to each other. Either may be the older program.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::driver::{Depth, PowerLimit};
 
-// The helper's first argument. The second is the path of NVML.
+// The first argument of `gpuvet-nvml`. The second is the path of NVML.
 
 /// Probes at [`Depth::Readings`]. Each probe's third argument is the runtime directory.
 pub const PROBE: &str = "probe";
@@ -19,21 +19,19 @@ pub const PROBE_JUDGED: &str = "probe-judged";
 pub const PROBE_NAMEPLATES: &str = "probe-nameplates";
 /// Probes at [`Depth::Inforom`].
 pub const PROBE_DEEP: &str = "probe-deep";
-/// Samples until its input ends. The third argument is the runtime directory.
-pub const SAMPLE: &str = "sample";
-/// The same, with `goodput.gpm` switched off.
-pub const SAMPLE_WITHOUT_GPM: &str = "sample-without-gpm";
 /// Prints a `Driver` at once and for each byte of input, until that ends. The third argument is
 /// the runtime directory.
 pub const MONITOR: &str = "monitor";
 /// Prints a [`LimitAnswer`]. The third argument is a [`LimitRequest`].
 pub const LIMIT: &str = "limit";
 
-/// The helper's environment variable that names the present boot.
+/// A helper's environment variable that names the present boot.
 pub const BOOT: &str = "GPUVET_BOOT";
 /// The variable that has a sampler's first `SampledGpus`. Without it, the sampler opens all GPUs.
 /// Each line of JSON on its input adds more.
 pub const SAMPLED_GPUS: &str = "GPUVET_SAMPLED_GPUS";
+/// The variable that is set for a sampler if `goodput.gpm` is switched off.
+pub const NO_GPM: &str = "GPUVET_NO_GPM";
 
 /// The file in the runtime directory that holds the latest [`ProbeAnswer`].
 pub const PROBE_ANSWER_FILE: &str = "probe.json";

@@ -1,4 +1,4 @@
-//! The parent's side of `gpuvet-nvml sample`.
+//! The parent's side of `gpuvet-sampler`.
 
 use std::io::{self, BufRead, BufReader};
 use std::net::Shutdown;

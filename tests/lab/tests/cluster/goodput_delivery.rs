@@ -108,7 +108,7 @@ fn a_job_whose_epilog_never_reached_gpuvet_is_closed() {
     lab.finish(&long);
     lab.comment(&long);
     wait_until("the sampler to stop", || {
-        n1.processes("gpuvet-nvml sample") == 0
+        n1.processes("gpuvet-sampler") == 0
     });
 }
 

@@ -49,7 +49,7 @@ fn a_mig_instance_is_measured_where_there_is_gpm_and_unknown_elsewhere() {
     assert_charged_for(&lab, &jobs[1], 2.0 / 7.0);
 
     wait_until("the sampler to stop", || {
-        n1.processes("gpuvet-nvml sample") == 0
+        n1.processes("gpuvet-sampler") == 0
     });
     n1.change(|machine| machine.gpus[0].activity = None);
     let comment = lab.comment(&lab.submit("--gpus=b:1", "sleep 3"));

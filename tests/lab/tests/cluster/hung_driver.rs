@@ -18,7 +18,7 @@ fn hooks_return_probes_do_not_pile_up_and_lasting_silence_drains() {
         assert_eq!(lab.sacct(job, "state"), ["COMPLETED"]);
     }
     assert_eq!(n1.processes("gpuvet-nvml probe"), 1);
-    assert!(n1.processes("gpuvet-nvml sample") <= 1);
+    assert!(n1.processes("gpuvet-sampler") <= 1);
     assert_eq!(n1.drained(), None);
     assert!(!n1.syslog().contains("did not finish"));
 
@@ -27,9 +27,7 @@ fn hooks_return_probes_do_not_pile_up_and_lasting_silence_drains() {
     assert!(n1.processes("gpuvet-nvml probe") <= 1);
     n1.inject(Fault::Reset, 0);
     n1.wait_for_release();
-    wait_until("the sampler to go", || {
-        n1.processes("gpuvet-nvml sample") == 0
-    });
+    wait_until("the sampler to go", || n1.processes("gpuvet-sampler") == 0);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_restart_leaves_no_zombie() {
 fn nvml_is_held_open_only_while_gpu_jobs_run() {
     let lab = Lab::start(&without_health_check());
     let n1 = lab.node("n1");
-    let samplers = |count| wait_until("the sampler", || n1.processes("gpuvet-nvml") == count);
+    let samplers = |count| wait_until("the sampler", || n1.processes("gpuvet-sampler") == count);
     let cpu_job = lab.start_job("");
     let gpu_job = lab.start_job("--gpus=1");
     samplers(1);

@@ -143,8 +143,7 @@ fn the_sampler_opens_only_what_it_is_asked_for_and_follows_mig_instances() {
     let uuid = |index: u32| Gpu::h100("n1", index).uuid;
     let wanted =
         |index: u32| json!({"all": false, "named": [{"uuid": uuid(index), "index": index}]});
-    let mut sampler = Command::new(node.build.prefix.join("libexec/gpuvet/gpuvet-nvml"))
-        .arg("sample")
+    let mut sampler = Command::new(node.build.prefix.join("libexec/gpuvet/gpuvet-sampler"))
         .args([node.hardware.library(), node.path("")])
         .env("GPUVET_SAMPLED_GPUS", wanted(1).to_string())
         .stdin(Stdio::piped())

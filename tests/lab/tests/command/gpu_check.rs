@@ -29,7 +29,13 @@ fn gpu_check(capture: &Path, change: fn(&mut Gpu)) -> Vec<String> {
     node.write("capture.xml", xml);
     node.script("nvidia-smi", r#"[ "$1" != -q ] || cat ../capture.xml"#);
 
-    let programs = ["gpu-check", "gpuvet", "gpuvet-load", "gpuvet-nvml"];
+    let programs = [
+        "gpu-check",
+        "gpuvet",
+        "gpuvet-load",
+        "gpuvet-nvml",
+        "gpuvet-sampler",
+    ];
     let output = Command::new("sh")
         .args(["-c", RUN_BUNDLE, "sh"])
         .args(programs.map(|name| node.build.tool(name)))

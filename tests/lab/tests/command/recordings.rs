@@ -47,8 +47,7 @@ fn is_complete(gpus: &[Value]) -> bool {
 /// The first complete sample of the varied machine.
 fn sample(node: &Standalone) -> Value {
     fs::create_dir_all(node.path("run")).unwrap();
-    let mut sampler = Command::new(node.build.tool("gpuvet-nvml"))
-        .arg("sample")
+    let mut sampler = Command::new(node.build.tool("gpuvet-sampler"))
         .args([node.hardware.library(), node.path("run")])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -52,7 +52,7 @@ fn wait_for_unit_to_go(node: &Node) {
 #[track_caller]
 fn wait_for_sampler(node: &Node) -> u32 {
     wait_for("the sampler", || {
-        node.sh("pgrep --full '^/usr/.*nvml sample' || true")
+        node.sh("pgrep --full '^/usr/.*gpuvet-sampler' || true")
             .parse()
             .ok()
     })

@@ -1,4 +1,4 @@
-//! Calls to NVML. Any of them can hang beyond killing, so only `gpuvet-nvml` runs this module.
+//! Calls to NVML. Any of them can hang beyond killing, so only the helpers run this module.
 
 mod fabric_health;
 #[allow(unsafe_code)]

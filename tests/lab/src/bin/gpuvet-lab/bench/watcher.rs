@@ -13,10 +13,10 @@ use super::{busy_node, kib_to_mb, median, time, verdict};
 
 // Patterns for pgrep.
 const WATCHER: &str = "^/opt/gpuvet/libexec/gpuvet/gpuvet-watcher";
-const SAMPLER: &str = "^/opt/gpuvet/libexec/gpuvet/gpuvet-nvml sample";
+const SAMPLER: &str = "^/opt/gpuvet/libexec/gpuvet/gpuvet-sampler";
 const SLURMD: &str = "^slurmd -D";
 
-const NVML_HELPER: &str = "/opt/gpuvet/libexec/gpuvet/gpuvet-nvml";
+const SAMPLER_PROGRAM: &str = "/opt/gpuvet/libexec/gpuvet/gpuvet-sampler";
 
 pub fn drain_latency() -> Result<()> {
     // Only the second needs the drain budget, and so another call to slurmctld.
@@ -78,7 +78,7 @@ pub fn footprint() -> Result<()> {
     let lab = busy_node("");
     let n1 = lab.node("n1");
     lab.start_job("--gpus=8");
-    wait_until("the sampler", || n1.processes("gpuvet-nvml sample") == 1);
+    wait_until("the sampler", || n1.processes("gpuvet-sampler") == 1);
     // The work of the job's start is not counted.
     thread::sleep(Duration::from_secs(5));
 
@@ -147,7 +147,7 @@ pub fn a_month() -> Result<()> {
     let lab = busy_node("goodput.tell_users = false");
     let n1 = lab.node("n1");
     let first = n1.sh(&format!(
-        "{NVML_HELPER} sample libnvidia-ml.so.1 /tmp </dev/null"
+        "{SAMPLER_PROGRAM} libnvidia-ml.so.1 /tmp </dev/null"
     ));
     let mut sample: Sample = serde_json::from_str(&first)?;
 
@@ -187,14 +187,11 @@ pub fn a_month() -> Result<()> {
     Ok(())
 }
 
-/// Makes the sampler print what is written to `/lab/work/samples`. Probes stay real.
+/// Makes the sampler print what is written to `/lab/work/samples`.
 fn replace_the_sampler_with_a_pipe(lab: &Lab) {
-    lab.script(
-        "nvml",
-        "[ $1 != sample ] || exec cat /lab/work/samples\nexec /lab/bin/real-nvml \"$@\"",
-    );
+    lab.script("sampler", "exec cat /lab/work/samples");
     lab.sh(&format!(
-        "mkfifo samples; cp {NVML_HELPER} /lab/bin/real-nvml; ln -sf /lab/bin/nvml {NVML_HELPER}"
+        "mkfifo samples; ln -sf /lab/bin/sampler {SAMPLER_PROGRAM}"
     ));
 }
 

@@ -1,4 +1,4 @@
-//! `gpuvet-nvml`, the only program that loads NVML. Its parent may give up on it at any time.
+//! `gpuvet-nvml`, which does all with NVML but sample jobs.
 //!
 //! It also reads sysfs, where a sick device can block a read for ever.
 
@@ -8,26 +8,21 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{env, mem, thread};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use gpuvet_model::readings::gpu::Probe;
-use gpuvet_model::types::id::BootId;
-use gpuvet_os::{clock, lock, wait};
+use gpuvet_os::clock;
 use lexopt::ValueExt;
-use nvml_wrapper::Nvml;
 use serde::Serialize;
 
-use super::protocol::{self, LimitAnswer, LimitRequest, ProbeAnswer};
-use super::{last_readings, nvml};
-use crate::gpu::detach::Detachments;
-use crate::gpu::driver::{Depth, PowerLimit, SampledGpus};
-use crate::gpu::locks;
+use super::common::{boot, lock_to_stay_open, print_line, start_nvml, stop_flag, usage};
+use crate::gpu::driver::{Depth, PowerLimit};
+use crate::gpu::nvidia::protocol::{self, LimitAnswer, LimitRequest, ProbeAnswer};
+use crate::gpu::nvidia::{last_readings, nvml};
 use crate::host::sysfs;
 
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+const NAME: &str = "gpuvet-nvml";
 
 /// The command line, whose three arguments are all required.
 struct Arguments {
@@ -55,12 +50,9 @@ impl Arguments {
 
 /// The program's entry point.
 pub fn main() -> io::Result<ExitCode> {
-    // Dying in the middle of a call has frozen GPUs, so SIGTERM only asks.
-    let stop = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&stop))?;
-
+    let stop = stop_flag()?;
     let Ok(arguments) = Arguments::from_env() else {
-        return Ok(usage());
+        return Ok(usage(NAME));
     };
     let source = &arguments.source;
     let directory = Path::new(&arguments.detail);
@@ -69,8 +61,6 @@ pub fn main() -> io::Result<ExitCode> {
         protocol::PROBE => probe(source, directory, Depth::Readings, &stop)?,
         protocol::PROBE_NAMEPLATES => probe(source, directory, Depth::Nameplates, &stop)?,
         protocol::PROBE_DEEP => probe(source, directory, Depth::Inforom, &stop)?,
-        protocol::SAMPLE => sample(source, directory, nvml::Gpm::WhereSupported, &stop)?,
-        protocol::SAMPLE_WITHOUT_GPM => sample(source, directory, nvml::Gpm::Off, &stop)?,
         protocol::MONITOR => monitor(source, directory, &stop)?,
         protocol::LIMIT => {
             let request = serde_json::from_slice(arguments.detail.as_encoded_bytes())?;
@@ -80,31 +70,13 @@ pub fn main() -> io::Result<ExitCode> {
         "sysfs" => print_json(&sysfs::read(source, directory))?,
         "partitions" => print_json(&sysfs::partitions(source))?,
         "firmware" => print_json(&sysfs::firmware(source, directory))?,
-        _ => return Ok(usage()),
+        _ => return Ok(usage(NAME)),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn usage() -> ExitCode {
-    eprintln!("gpuvet-nvml is started by gpuvet's other programs; try `gpuvet check`");
-    ExitCode::FAILURE
-}
-
 fn print_json(value: &impl Serialize) -> io::Result<()> {
     Ok(serde_json::to_writer(io::stdout().lock(), value)?)
-}
-
-fn print_line(value: &impl Serialize) -> io::Result<()> {
-    let line = serde_json::to_string(value)? + "\n";
-    io::stdout().write_all(line.as_bytes())
-}
-
-fn boot() -> BootId {
-    BootId(env::var(protocol::BOOT).unwrap_or_default())
-}
-
-fn start_nvml(library: &Path) -> io::Result<Nvml> {
-    nvml::start(library).map_err(|driver| io::Error::other(format!("{driver:?}")))
 }
 
 /// Stores one probe in the runtime directory. Standard input is `probe.lock`, already locked.
@@ -139,15 +111,6 @@ fn probe(library: &Path, runtime: &Path, depth: Depth, stop: &AtomicBool) -> io:
     io::stdout().write_all(b"\n")
 }
 
-/// Takes the lock of a child that keeps the driver open. It fails during a reset, and while an
-/// admin has detached gpuvet.
-fn lock_to_stay_open(runtime: &Path) -> io::Result<File> {
-    let lock = lock::share(&runtime.join(locks::SAMPLER), Instant::now())?;
-    let boot = &boot();
-    Detachments { runtime, boot }.ensure_none()?;
-    lock.ok_or_else(|| io::ErrorKind::ResourceBusy.into())
-}
-
 /// Prints all readings at once and for each byte of input, until input ends.
 fn monitor(library: &Path, runtime: &Path, stop: &AtomicBool) -> io::Result<()> {
     let _lock = lock_to_stay_open(runtime)?;
@@ -159,49 +122,6 @@ fn monitor(library: &Path, runtime: &Path, stop: &AtomicBool) -> io::Result<()> 
         }
     }
     Ok(())
-}
-
-/// Prints a sample each second and whenever input arrives, until input ends.
-fn sample(library: &Path, runtime: &Path, gpm: nvml::Gpm, stop: &AtomicBool) -> io::Result<()> {
-    let wanted = match env::var(protocol::SAMPLED_GPUS) {
-        Ok(json) => serde_json::from_str(&json)?,
-        Err(_) => SampledGpus {
-            all: true,
-            named: Vec::new(),
-        },
-    };
-    let _lock = lock_to_stay_open(runtime)?;
-    let nvml = start_nvml(library)?;
-
-    thread::scope(|threads| {
-        let mut sampler = nvml::Sampler::new(&nvml, gpm, wanted, threads);
-        let mut line = Vec::new();
-        while !stop.load(Ordering::Relaxed) {
-            print_line(&sampler.sample())?;
-            if !wait::readable(io::stdin(), Some(SAMPLE_EVERY)) {
-                continue;
-            }
-            let mut bytes = [0; 4096];
-            let length = rustix::io::read(io::stdin(), &mut bytes)?;
-            if length == 0 {
-                break;
-            }
-            for &byte in &bytes[..length] {
-                take_input(&mut sampler, &mut line, byte);
-            }
-        }
-        Ok(())
-    })
-}
-
-/// `line` is what has come of a line that names more GPUs.
-fn take_input(sampler: &mut nvml::Sampler, line: &mut Vec<u8>, byte: u8) {
-    match byte {
-        protocol::LIST_PROCESSES if line.is_empty() => sampler.list_processes(),
-        // Any line tells that a job has begun or ended.
-        b'\n' => sampler.add(&serde_json::from_slice(&mem::take(line)).unwrap_or_default()),
-        _ => line.push(byte),
-    }
 }
 
 fn limit(library: &Path, request: &LimitRequest) -> io::Result<Option<PowerLimit>> {
