@@ -86,8 +86,8 @@ fn slow_readings(context: &Context) -> io::Result<SlowReadings> {
 }
 
 fn kept_slow_readings(context: &Context) -> Option<(Monotonic, SlowReadings)> {
-    let json = fs::read(context.runtime(SLOW_READINGS)).ok()?;
-    serde_json::from_slice(&json).ok()
+    let json = fs::read_to_string(context.runtime(SLOW_READINGS)).ok()?;
+    serde_json::from_str(&json).ok()
 }
 
 fn running_jobs(context: &Context) -> database::Result<Vec<JobStatus>> {

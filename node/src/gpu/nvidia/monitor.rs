@@ -43,7 +43,9 @@ impl Monitor for MonitorProcess {
             read => read?,
         };
         self.is_asked = false;
-        match serde_json::from_slice(&mem::take(&mut self.line))? {
+        // `from_slice` would give the watcher a second copy of all the code that reads a `Driver`.
+        let line = String::from_utf8(mem::take(&mut self.line)).map_err(io::Error::other)?;
+        match serde_json::from_str(&line)? {
             Driver::Ready(devices) => Ok(Some(devices)),
             other => Err(io::Error::other(format!("{other:?}"))),
         }

@@ -163,12 +163,14 @@ impl<'a> Repairer<'a> {
     fn find_obstacle(&self, health: &NodeHealth) -> Result<Option<Obstacle>> {
         let context = self.context;
         let mut scheduler = context.scheduler();
+        let now = context.now().wall;
+        let timestamp = Timestamp::from_millisecond(now.0 as i64).unwrap_or_default();
         let circumstances = Circumstances {
             maintenance: &scheduler.maintenance(context.node(), scheduler_deadline())?,
             node: &scheduler.node(context.node(), scheduler_deadline())?,
             just_booted: context.just_booted(),
-            now: context.now().wall,
-            local_time: TimeZone::system().to_datetime(Timestamp::now()),
+            now,
+            local_time: TimeZone::system().to_datetime(timestamp),
         };
         Ok(repair::obstacle(health, &context.config, &circumstances))
     }
