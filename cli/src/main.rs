@@ -21,7 +21,7 @@ use gpuvet_slurm::Slurm;
 use commands::{
     answer, check, detach, diag, diag_link, doctor, drill, fleet, gpu, hub, job, keep_evidence,
     manual, mark, metrics, notify, pause, relearn, report, rma, scan, setup, silence, size, spares,
-    tend, why,
+    tend, watcher_config, why,
 };
 use output::Output;
 
@@ -156,6 +156,9 @@ enum Command {
     /// One round of the watcher's work on notifications
     #[command(hide = true)]
     Notify,
+    /// For the watcher: print the config in force
+    #[command(hide = true)]
+    WatcherConfig,
     /// Write the man pages and shell completions under a directory such as /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -194,6 +197,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
             Context::discover_or_default::<Slurm>(config)
         }
         Command::Answer | Command::KeepEvidence => Context::discover::<Slurm>(config),
+        Command::WatcherConfig => Context::discover::<Slurm>(config),
         Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
             Context::discover::<Slurm>(config).inspect(warn_of_config_mistake)
         }
@@ -251,5 +255,6 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Detach(arguments) => detach::detach(&context, &arguments),
         Command::Attach => detach::attach(&context),
         Command::Relearn => relearn::run(&context),
+        Command::WatcherConfig => watcher_config::run(&context),
     }
 }

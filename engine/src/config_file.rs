@@ -2,15 +2,19 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use gpuvet_model::config::{Config, ConfigError, InForce, Paths};
-use gpuvet_model::messages::DEFAULT_CONFIG;
+use anyhow::{Context as _, Result, anyhow};
+use gpuvet_model::config::{Config, ConfigError, InForce, Paths, Sources};
+use gpuvet_model::messages::{DEFAULT_CONFIG, Installation};
+use gpuvet_os::child::{self, Run};
 use gpuvet_os::{clock, file};
 
-use crate::last_good_config;
+use crate::{last_good_config, programs};
 
 const LARGEST_FILE: u64 = 1 << 20;
+/// The config, and gpuvet itself, may be on a slow network file system.
+const CHILD_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A config file as it is on disk.
 pub(crate) struct ConfigFile<'a> {
@@ -25,6 +29,37 @@ pub(crate) struct ConfigFile<'a> {
 /// Reads `file`, or else the default one, which need not exist. Any mistake in it is an error.
 pub fn load_config(file: Option<&Path>) -> Result<Config> {
     ConfigFile::read(file).strictly()
+}
+
+/// The JSON that `gpuvet watcher-config` prints for [`read_through_child`].
+pub fn config_for_watcher(file: Option<&Path>) -> Result<String> {
+    let ConfigFile {
+        path, text, parsed, ..
+    } = ConfigFile::read(file);
+    let sources = match parsed {
+        Ok(_) => Sources::without_mistake(text),
+        Err(error) => {
+            let last_good = last_good_config::find(path, &text);
+            Sources::despite(error, &text, last_good.as_deref())
+        }
+    };
+    Ok(serde_json::to_string(&sources.into_tables())?)
+}
+
+/// The config in force, as a child reads it. The code for TOML and its mistakes would be a tenth of
+/// the watcher's.
+pub(crate) fn read_through_child(installation: &Installation) -> Result<InForce> {
+    let mut command = programs::gpuvet_command(installation);
+    let finished = Run::new(CHILD_TIMEOUT).run(command.arg("watcher-config"));
+    let json = child::succeeded(finished)
+        .map_err(anyhow::Error::msg)
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+
+    let sources: Sources<Config> = serde_json::from_str(&json)
+        .context("gpuvet and gpuvet-watcher are of different versions")?;
+    let mut in_force = sources.in_force();
+    reset_unusable_paths(&mut in_force.config.paths);
+    Ok(in_force)
 }
 
 impl<'a> ConfigFile<'a> {

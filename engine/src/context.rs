@@ -22,7 +22,7 @@ use gpuvet_scheduler::{Connection, Discover, Freshness, NodeConfig};
 use rustix::fs::Access;
 use tracing::error;
 
-use crate::config_file::ConfigFile;
+use crate::config_file::{self, ConfigFile};
 use crate::programs;
 use crate::services::{Services, SystemClock};
 use crate::stores::Stores;
@@ -79,6 +79,14 @@ impl Context {
     /// Reads the config afresh, for an installation that has been discovered before.
     pub fn load<S: Discover>(installation: Installation) -> Result<Self> {
         let in_force = ConfigFile::read(installation.config.as_deref()).put_in_force();
+        let context = Self::with_real_services::<S>(installation, in_force)?;
+        context.log_config_mistake();
+        Ok(context)
+    }
+
+    /// As [`Self::load`], for the watcher, which leaves the reading of the file to a child.
+    pub fn load_for_watcher<S: Discover>(installation: Installation) -> Result<Self> {
+        let in_force = config_file::read_through_child(&installation)?;
         let context = Self::with_real_services::<S>(installation, in_force)?;
         context.log_config_mistake();
         Ok(context)

@@ -33,6 +33,6 @@ pub mod status;
 mod stores;
 pub mod watcher_client;
 
-pub use config_file::load_config;
+pub use config_file::{config_for_watcher, load_config};
 pub use context::Context;
 pub use services::{Clock, Services};

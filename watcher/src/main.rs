@@ -82,7 +82,8 @@ fn run() -> Result<()> {
     let installation = installation_argument().context("gpuvet's hooks start this program")?;
     // This comes before the config is read, so that no change to it can go unnoticed.
     let started_as = Versions::of(&installation);
-    let context: &Context = Box::leak(Box::new(Context::load::<Slurm>(installation)?));
+    let context = Context::load_for_watcher::<Slurm>(installation)?;
+    let context: &Context = Box::leak(Box::new(context));
 
     lock::create_private_directory(&context.config.paths.runtime)?;
     let deadline = Instant::now() + WAIT_FOR_LOCK;

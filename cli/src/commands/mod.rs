@@ -29,4 +29,5 @@ pub mod silence;
 pub mod size;
 pub mod spares;
 pub mod tend;
+pub mod watcher_config;
 pub mod why;

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::statements::Statement;
 use crate::types::spelling::nearest;
 use crate::types::text::printable;
 
 /// A mistake in a config file.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct ConfigError {
     /// The line that it is on, from 1. It is 0 for a mistake of the whole file.

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::right_keys::RightKeys;
 use super::statements::{Section, Statement, sections};
-use super::{Config, ConfigError, Mode};
+use super::{Config, ConfigError, Mode, Permit};
 use crate::types::spelling::is_like;
 
 /// The config that gpuvet goes by, and what is wrong with the file.
@@ -17,7 +19,7 @@ pub struct InForce {
 }
 
 /// What is wrong with the config file, and what gpuvet goes by instead.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConfigMistake {
     /// The mistake itself.
     pub error: ConfigError,
@@ -28,12 +30,24 @@ pub struct ConfigMistake {
 }
 
 /// What stands in for a wrong config file.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Fallback {
     /// The file as it was when it last had no mistake.
     LastGood,
     /// The keys of the wrong file that are right, with every action off.
     RightKeys,
+}
+
+/// What the config in force is made from. Each `File` is a config file that has no mistake: its
+/// text, its TOML tables, or the [`Config`] that it gives.
+#[derive(Serialize, Deserialize)]
+pub struct Sources<File> {
+    file: File,
+    /// Each names the Xids or the check of a wrong `[[override]]` entry.
+    wrongly_overridden: Vec<File>,
+    /// The actions that a wrong file lists, if that key is right. No other is on.
+    listed_actions: Option<Vec<Permit>>,
+    mistake: Option<ConfigMistake>,
 }
 
 impl InForce {
@@ -45,36 +59,93 @@ impl InForce {
         }
     }
 
-    /// The config for a file that has `error`. `text` is as much of it as could be read, and
+    /// The config for a file that has `error`. See [`Sources::despite`].
+    pub fn despite(error: ConfigError, text: &str, last_good: Option<&str>) -> Self {
+        let sources = Sources::despite(error, text, last_good);
+        let parse = |text: String| Config::parse(&text).unwrap_or_default();
+        sources.map(parse).in_force()
+    }
+}
+
+impl Sources<String> {
+    /// The sources for a file that has no mistake.
+    pub fn without_mistake(text: String) -> Self {
+        Self {
+            file: text,
+            wrongly_overridden: Vec::new(),
+            listed_actions: None,
+            mistake: None,
+        }
+    }
+
+    /// The sources for a file that has `error`. `text` is as much of it as could be read, and
     /// `last_good` is the text that it had when it last had no mistake, if that is known.
-    ///
-    /// A wrong file can set observe mode and switch an action off, but never the reverse.
     pub fn despite(error: ConfigError, text: &str, last_good: Option<&str>) -> Self {
         let sections = sections(text);
         let right_keys = RightKeys::of(&sections);
+        let listed_actions = right_keys.actions();
 
-        let (mut config, fallback) = match last_good.map(Config::parse) {
-            Some(Ok(mut config)) => {
-                if right_keys.has("policy.actions") {
-                    let still_listed = right_keys.config().policy.actions;
-                    let actions = &mut config.policy.actions;
-                    actions.retain(|action| still_listed.contains(action));
-                }
-                (config, Fallback::LastGood)
-            }
-            _ => (without_actions(right_keys.config()), Fallback::RightKeys),
+        let last_good = last_good.filter(|text| Config::parse(text).is_ok());
+        let (file, wrongly_overridden, fallback) = match last_good {
+            Some(text) => (text.into(), Vec::new(), Fallback::LastGood),
+            None => (
+                right_keys.text,
+                right_keys.wrongly_overridden,
+                Fallback::RightKeys,
+            ),
         };
-        let sets_observe_mode = statements(&sections).any(Statement::asks_to_observe);
-        if sets_observe_mode {
-            config.mode = Mode::Observe;
-        }
         Self {
-            config,
+            file,
+            wrongly_overridden,
+            listed_actions,
             mistake: Some(ConfigMistake {
                 error,
                 fallback,
-                sets_observe_mode,
+                sets_observe_mode: statements(&sections).any(Statement::asks_to_observe),
             }),
+        }
+    }
+
+    /// The same with each file parsed. Its JSON can be read as `Sources<Config>` by a program that
+    /// has no code for TOML.
+    pub fn into_tables(self) -> Sources<toml::Table> {
+        self.map(|text| text.parse().unwrap_or_default())
+    }
+
+    fn map<File>(self, read: impl Fn(String) -> File) -> Sources<File> {
+        Sources {
+            file: read(self.file),
+            wrongly_overridden: self.wrongly_overridden.into_iter().map(read).collect(),
+            listed_actions: self.listed_actions,
+            mistake: self.mistake,
+        }
+    }
+}
+
+impl Sources<Config> {
+    /// A wrong file can set observe mode and switch an action off, but never the reverse.
+    pub fn in_force(self) -> InForce {
+        let mut config = self.file.with_shorthands_expanded();
+        let Some(mistake) = self.mistake else {
+            return InForce::without_mistake(config);
+        };
+
+        for wrong in &self.wrongly_overridden {
+            config.overrides.stop_lowering(&wrong.overrides);
+        }
+        if let Some(listed) = self.listed_actions {
+            let actions = &mut config.policy.actions;
+            actions.retain(|action| listed.contains(action));
+        }
+        if mistake.fallback == Fallback::RightKeys {
+            config = without_actions(config);
+        }
+        if mistake.sets_observe_mode {
+            config.mode = Mode::Observe;
+        }
+        InForce {
+            config,
+            mistake: Some(mistake),
         }
     }
 }
@@ -146,10 +217,34 @@ mod tests {
     const EXAMPLE: &str = include_str!("../../../conf/gpuvet.toml");
     const CHECK: &str = "[[site_check]]\nname = 'a'\ncommand = [\n  '/a', # why\n  'b',\n]\n";
 
+    /// It also checks that the watcher, which gets the sources as JSON, makes the same of them.
     fn choose(text: &str, last_good: Option<&str>) -> InForce {
-        match Config::parse(text) {
-            Ok(config) => InForce::without_mistake(config),
-            Err(error) => InForce::despite(error, text, last_good),
+        let (in_force, sources) = match Config::parse(text) {
+            Ok(config) => (
+                InForce::without_mistake(config),
+                Sources::without_mistake(text.into()),
+            ),
+            Err(error) => (
+                InForce::despite(error.clone(), text, last_good),
+                Sources::despite(error, text, last_good),
+            ),
+        };
+        let json = serde_json::to_string(&sources.into_tables()).unwrap();
+        let read: Sources<Config> = serde_json::from_str(&json).unwrap();
+        assert_eq!(read.in_force(), in_force);
+        in_force
+    }
+
+    #[test]
+    fn the_watcher_gets_every_key_as_the_hooks_do() {
+        let with_optional_keys = EXAMPLE.replace("\n#: ", "\n");
+        for text in [
+            &with_optional_keys,
+            "\u{feff}goodput.usual_power_limit_w = 400",
+        ] {
+            let in_force = choose(text, None);
+            assert_eq!(in_force.mistake, None);
+            assert_ne!(in_force.config, Config::default());
         }
     }
 

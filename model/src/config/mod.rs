@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use job_options::JobOptions;
 
 pub use error::ConfigError;
-pub use in_force::{ConfigMistake, Fallback, InForce, own_directories};
+pub use in_force::{ConfigMistake, Fallback, InForce, Sources, own_directories};
 pub use jobs::{JobClass, JobPolicy, JobRule};
 pub use overrides::{Overrides, SiteVerdict};
 pub use site::{CheckedState, Expect, Objective, SiteCheck};
@@ -119,17 +119,20 @@ pub struct Config {
 impl Config {
     /// Reads the text of a config file. A key that it leaves out has its default.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let mut config: Self = toml::from_str(text).map_err(|error| {
+        let config: Self = toml::from_str(text).map_err(|error| {
             let defaults = toml::Table::try_from(Self::default()).unwrap_or_default();
             ConfigError::explain(text, &error, &defaults)
         })?;
         ConfigError::ensure_values_are_text(text)?;
+        Ok(config.with_shorthands_expanded())
+    }
 
+    fn with_shorthands_expanded(mut self) -> Self {
         // As the first entry, it gives way to any other that sets a limit.
-        if let Some(watts) = config.goodput.usual_power_limit_w.take() {
-            config.expect.insert(0, Expect::power_limit(watts));
+        if let Some(watts) = self.goodput.usual_power_limit_w.take() {
+            self.expect.insert(0, Expect::power_limit(watts));
         }
-        Ok(config)
+        self
     }
 
     /// Leaves in `site_check` only those that run on this node. `has_gpus` is asked only of the

@@ -1,7 +1,7 @@
 //! Makes a config of the keys that are right, in a file that has mistakes.
 
 use super::statements::{Section, Statement};
-use super::{Config, Overrides};
+use super::{Config, Permit};
 use crate::types::spelling::is_like;
 
 /// The sections that are entries of a list.
@@ -24,12 +24,12 @@ const SELECTORS: [&str; 8] = [
 /// short, and so drain the node.
 const AMPLE_TIMEOUT: &str = "timeout = '1h'";
 
-/// The text of a valid config file, to which statements are added as long as it stays valid.
+/// A valid config file, to which statements are added as long as it stays valid.
 #[derive(Default)]
 pub struct RightKeys {
-    text: String,
-    /// The Xids and checks that wrong `[[override]]` entries name.
-    wrongly_overridden: Vec<Overrides>,
+    pub text: String,
+    /// For each wrong `[[override]]` entry, a valid file that names its Xids or its check.
+    pub wrongly_overridden: Vec<String>,
 }
 
 impl RightKeys {
@@ -55,18 +55,12 @@ impl RightKeys {
         right
     }
 
-    /// The config that they make.
-    pub fn config(&self) -> Config {
-        let mut config = Config::parse(&self.text).unwrap_or_default();
-        for wrong in &self.wrongly_overridden {
-            config.overrides.stop_lowering(wrong);
-        }
-        config
-    }
-
-    /// Whether one of them is this dotted key.
-    pub fn has(&self, key: &str) -> bool {
-        self.text.lines().any(|line| line.starts_with(key))
+    /// `policy.actions`, if that is one of them.
+    pub fn actions(&self) -> Option<Vec<Permit>> {
+        let mut lines = self.text.lines();
+        lines.find(|line| line.starts_with("policy.actions"))?;
+        let config = Config::parse(&self.text).unwrap_or_default();
+        Some(config.policy.actions)
     }
 
     /// Returns whether the lines were right, and so were added.
@@ -92,8 +86,9 @@ impl RightKeys {
         }
         // Only the statement with the Xids or the check makes a valid entry of this.
         for Statement(text) in &entry.statements {
-            if let Ok(named) = Config::parse(&format!("[[{OVERRIDE}]]\nseverity='warn'\n{text}")) {
-                self.wrongly_overridden.push(named.overrides);
+            let naming = format!("[[{OVERRIDE}]]\nseverity='warn'\n{text}");
+            if Config::parse(&naming).is_ok() {
+                self.wrongly_overridden.push(naming);
             }
         }
     }
