@@ -16,12 +16,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use gpuvet_engine::{Context, load_config};
+use gpuvet_model::types::id::JobId;
 use gpuvet_slurm::Slurm;
 
 use commands::{
     answer, check, detach, diag, diag_link, doctor, drill, fleet, gpu, hub, job, keep_evidence,
     manual, mark, metrics, notify, pause, relearn, report, rma, scan, setup, silence, size, spares,
-    tend, watcher_config, why,
+    tend, view_job, watcher_config, why,
 };
 use output::Output;
 
@@ -86,6 +87,9 @@ enum Command {
     /// For the watcher: keep the evidence of a hardware drain
     #[command(hide = true)]
     KeepEvidence,
+    /// For the watcher: give a job's live view to the user who has asked for it
+    #[command(hide = true)]
+    ViewJob { job: JobId, asker: u32 },
     /// Show where a job's GPU time went
     Job {
         /// As sacct shows it: 123, 123_4 or 123+1
@@ -196,7 +200,9 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
         Command::Job { .. } | Command::Mark(_) | Command::Manual { .. } => {
             Context::discover_or_default::<Slurm>(config)
         }
-        Command::Answer | Command::KeepEvidence => Context::discover::<Slurm>(config),
+        Command::Answer | Command::KeepEvidence | Command::ViewJob { .. } => {
+            Context::discover::<Slurm>(config)
+        }
         Command::WatcherConfig => Context::discover::<Slurm>(config),
         Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
             Context::discover::<Slurm>(config).inspect(warn_of_config_mistake)
@@ -231,6 +237,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Why { nodes } => why::run(&context, nodes.as_deref()),
         Command::Answer => answer::run(&context),
         Command::KeepEvidence => keep_evidence::run(&context),
+        Command::ViewJob { job, asker } => view_job::run(&context, job, asker),
         Command::Job { id } => job::run(&context, &id),
         Command::Mark(arguments) => mark::run(&context, arguments),
         Command::Diag(arguments) => diag::run(&context, &arguments),

@@ -20,6 +20,8 @@ use crate::watcher_client::message;
 
 /// The most bytes in a request or an answer.
 pub const LONGEST: usize = 8192;
+/// The answer to a sender who has enough views under way, and may try again.
+pub const BUSY: &str = "busy";
 /// For the whole exchange. A job's `gpuvet mark` is promised to end within five seconds.
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// A watcher is away for a moment when its config changes.
@@ -51,6 +53,11 @@ pub enum JobRequest {
     Options(Vec<(String, String)>),
     /// Answered with a comment for this node's share so far.
     Summary,
+    /// Answered with a `RecentGpu` as JSON, for the GPU at this place in the job's list.
+    Recent(u64),
+    /// Has a child make the job's live view. The watcher passes the text on unread, and answers
+    /// with nothing or [`BUSY`].
+    View(String),
 }
 
 /// The socket's path. It lies beside the runtime directory, which is root's alone.

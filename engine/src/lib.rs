@@ -19,6 +19,7 @@ pub mod hooks;
 pub mod job;
 pub mod job_socket;
 mod last_good_config;
+pub mod live;
 pub mod notify;
 pub mod outbox;
 pub mod pass;

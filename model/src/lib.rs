@@ -11,6 +11,7 @@
 //! | [`load_test`] | How load tests are graded, and which nodes take them |
 //! | [`health`] | The open faults, and the drains and repairs that follow from them |
 //! | [`goodput`] | From samples of a job's GPUs to its comment |
+//! | [`live`] | A job while it runs, and what holds it up |
 //! | [`jobs`] | What to do with a job that a fault touches |
 //! | [`messages`] | What a node tells other programs |
 //! | [`install`] | Slurm's config files, `gpuvet setup` and `gpuvet doctor` |
@@ -23,6 +24,7 @@ pub mod goodput;
 pub mod health;
 pub mod install;
 pub mod jobs;
+pub mod live;
 pub mod load_test;
 pub mod messages;
 pub mod readings;

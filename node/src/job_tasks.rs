@@ -60,6 +60,19 @@ impl ProcessTree {
         }
     }
 
+    /// The processes that work for a job, in the order of their ids.
+    pub fn processes_of(&mut self, job: JobId) -> Vec<u32> {
+        self.refresh();
+        let mut pids = Vec::new();
+        for (&pid, known) in &self.processes {
+            if !known.is_slurmstepd && self.owner(pid) == Owner::Job(job) {
+                pids.push(pid);
+            }
+        }
+        pids.sort_unstable();
+        pids
+    }
+
     fn refresh(&mut self) {
         let mut earlier = std::mem::take(&mut self.processes);
         let entries = fs::read_dir(&self.procfs).into_iter().flatten().flatten();

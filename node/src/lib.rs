@@ -2,9 +2,11 @@
 //!
 //! Every source is under a path that the caller gives, so that tests can simulate a machine.
 
+pub mod addresses;
 pub mod case_store;
 pub mod gpu;
 pub mod host;
+pub mod job_processes;
 mod job_tasks;
 pub mod kernel_log;
 pub mod process;

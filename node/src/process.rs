@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use gpuvet_model::live::Rank;
 use gpuvet_model::readings::process::{Origin, Process};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::Monotonic;
@@ -29,7 +30,7 @@ pub struct ProcessHandle<'a> {
 /// What gpuvet needs of a `status` file.
 pub(crate) struct Status {
     name: String,
-    uid: u32,
+    pub uid: u32,
     pub parent: u32,
     pub is_dead: bool,
     /// By a signal, and not by a debugger.
@@ -77,6 +78,18 @@ impl<'a> ProcessHandle<'a> {
             started: Monotonic(ticks.saturating_mul(MICROSECONDS_PER_TICK)),
             job: job.and_then(|id| id.parse().ok()),
         })
+    }
+
+    /// The rank that it was started with. This blocks as [`Self::origin`] does.
+    pub fn rank(&self) -> Option<Rank> {
+        Rank::in_environment(&self.read("environ")?)
+    }
+
+    /// Its id in its own pid namespace.
+    pub fn inner_pid(&self) -> Option<u32> {
+        let status = self.read("status")?;
+        let ids = status.split('\n').find(|line| line.starts_with("NSpid:"))?;
+        ids.rsplit('\t').next()?.parse().ok()
     }
 
     /// Whether it has user ids of its own, as in a rootless container. Its uid may then be any of a

@@ -8,11 +8,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::types::hostlist;
 use gpuvet_scheduler::{Error, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
-
-use crate::protocol::NO_SLURMD;
 
 /// How many calls run at once, besides those that are stuck.
 const AT_ONCE: usize = 64;

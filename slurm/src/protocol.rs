@@ -8,6 +8,7 @@ use gpuvet_model::config::CommentField;
 use gpuvet_model::config::job_options::Signal;
 use gpuvet_model::goodput::Attempt;
 use gpuvet_model::health::pause::Pause;
+use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::jobs::{JobImpact, RunningJob};
 use gpuvet_model::load_test::NodeSummary;
 use gpuvet_model::types::id::JobId;
@@ -233,9 +234,6 @@ pub fn why_undelivered(number: i32) -> Option<&'static str> {
         _ => None,
     }
 }
-
-/// Why a message has not reached a node that is dead.
-pub(crate) const NO_SLURMD: &str = "its slurmd does not answer";
 
 #[cfg(test)]
 mod tests {

@@ -18,6 +18,7 @@
 //! | `merger` | Writes jobs' comments | Always |
 //! | `missing_records` | Marks jobs whose records were all lost | Without a hub |
 //! | `job_socket` | Takes marks from jobs | Always |
+//! | `viewer` | Waits for the child that makes a job's live view | For each request |
 //! | `checkpoint_poller` | Reads jobs' checkpoint paths | Always |
 //! | `job_supervisor` | Acts on running jobs' stalls and faults | Always |
 //! | `hold_releaser` | Lets expedited jobs run again after a fault | Always |
@@ -31,8 +32,8 @@
 //! | `reaper` | Waits for a child from before a restart | For each such child |
 //!
 //! [`threads`] starts them. Each is a task in [`tasks`], but for `merger` and `missing_records`,
-//! which the hub runs too, `samples`, which the GPU driver starts, and `answer`. They reach one
-//! another only through [`channels`] and the [`job_table`].
+//! which the hub runs too, `samples`, which the GPU driver starts, `answer` and `viewer`. They
+//! reach one another only through [`channels`] and the [`job_table`].
 
 #![forbid(unsafe_code)]
 
@@ -44,6 +45,7 @@ mod job_table;
 mod main_loop;
 mod tasks;
 mod threads;
+mod viewers;
 
 use std::env;
 use std::process::ExitCode;

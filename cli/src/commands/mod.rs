@@ -29,5 +29,6 @@ pub mod silence;
 pub mod size;
 pub mod spares;
 pub mod tend;
+pub mod view_job;
 pub mod watcher_config;
 pub mod why;

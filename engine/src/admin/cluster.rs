@@ -128,7 +128,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// As [`Self::ask`], for a command that has less time left.
-    pub(super) fn ask_within(
+    pub(crate) fn ask_within(
         &mut self,
         nodes: &[String],
         request: &AdminRequest,

@@ -16,7 +16,7 @@ mod why;
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
-use crate::{Context, cases, notify, state};
+use crate::{Context, cases, live, notify, state};
 
 pub use cluster::Cluster;
 pub use envelope::{link_hook_socket, socket};
@@ -39,6 +39,9 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
         AdminRequest::TakeSilence(given) => silence::take(context, &given)?,
         AdminRequest::EndSilences(ended) => silence::end(context, &ended)?,
         AdminRequest::Cases(request) => AdminAnswer::Cases(cases::answer(context, request)?),
+        AdminRequest::Job(question) => {
+            AdminAnswer::Job(Box::new(live::node_view(context, question.job)?))
+        }
         AdminRequest::Relearn => {
             relearn(context)?;
             AdminAnswer::Relearned

@@ -9,9 +9,9 @@ use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
 use super::envelope::{Envelope, Reply, ReplyAddress};
 use super::evidence;
-use crate::Context;
 use crate::background::scheduler_deadline;
 use crate::pass::{self, Scope, Trigger};
+use crate::{Context, live};
 
 /// Carries out a request that has come through the scheduler, and replies. After a change it then
 /// checks the node, so that the change has its effect at once.
@@ -29,6 +29,10 @@ pub fn serve(context: &Context, message: &str) -> Result<()> {
 
     if let (AdminRequest::Evidence, Some(address)) = (&request, &reply_to) {
         return reply_with_evidence(context, address.within, reply);
+    }
+    if let (AdminRequest::Job(question), Some(address)) = (&request, &reply_to) {
+        let view = live::answer(context, question, address.within);
+        return reply(view.map(|view| AdminAnswer::Job(Box::new(view))));
     }
     let changes_node = request.changes_node();
     let replied = reply(super::answer(context, request));

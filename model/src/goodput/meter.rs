@@ -10,7 +10,7 @@ use super::span::Span;
 use super::stops::Stops;
 use super::throttle::Baseline;
 use super::trend::Trend;
-use super::{GpuRecord, Holding, Interval, Progress, Rate, Record, Stall};
+use super::{GpuRecord, Holding, Interval, Progress, Rate, RecentGpu, Record, Stall};
 use crate::readings::allocation::Portion;
 use crate::readings::job::{EndStage, Job};
 use crate::types::time::{Monotonic, UnixTime};
@@ -266,6 +266,21 @@ impl Meter {
             speed,
             worked: worked.map(|seconds| wall_time(job, seconds)),
             seen: wall_time(job, seen),
+        }
+    }
+
+    /// What the GPU at `position` in the job's list has done lately.
+    pub fn recent(&self, position: usize) -> RecentGpu {
+        let (Some(gpu), Some(trend)) = (self.gpus.get(position), self.trends.get(position)) else {
+            return RecentGpu::default();
+        };
+        RecentGpu {
+            index: gpu.index,
+            has_worked: gpu.first_work.is_some(),
+            quiet_s: trend.quiet.map(|quiet| self.stops.running_in(quiet) as u32),
+            is_stalled: trend.is_stall,
+            is_stopped: trend.was_stopped,
+            ..trend.lately.clone()
         }
     }
 

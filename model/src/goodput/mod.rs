@@ -20,6 +20,7 @@ mod owner_text;
 mod progress;
 mod rate;
 pub mod readiness;
+mod recent;
 mod record;
 mod sample;
 #[cfg(test)]
@@ -48,6 +49,7 @@ pub use meter::{Meter, RecentActivity};
 pub use owner_text::fields_to_read;
 pub use progress::{Checkpoint, Progress, Source, Step};
 pub use rate::{Interval, Rate};
+pub use recent::{RecentGpu, Slowdown, Tick};
 pub use record::{GpuRecord, Record};
 pub use sample::{Activity, GpuProcess, GpuSample, Owner, Sample};
 pub use settings::MergeSettings;

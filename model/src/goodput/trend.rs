@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::span::Span;
 use super::stall::{PROGRESS_SLACK, Quiet};
-use super::{Rate, Usage};
+use super::{Rate, RecentGpu, Usage};
 
 /// Speed is averaged over about this many seconds.
 const RECENT_SECONDS: f64 = 30.0;
@@ -32,6 +32,9 @@ pub(super) struct Trend {
     pub worked: Option<f64>,
     /// Whether the job was stopped at the last sample.
     pub was_stopped: bool,
+    /// Its last samples. [`Meter::recent`](super::Meter::recent) fills in the rest.
+    #[serde(skip)]
+    pub lately: RecentGpu,
 }
 
 impl Trend {
@@ -57,6 +60,7 @@ impl Trend {
         let fading = RECENT_SECONDS / (RECENT_SECONDS + span.length());
         self.recent = self.recent.scaled(fading) + rate.usage.scaled(span.length());
         self.watts = rate.watts();
+        self.lately.add(span.end, rate);
         if rate.usage.observed > 0.0 {
             self.seen = span.end;
         }

@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use crate::readings::scheduler::{Power, SchedulerNode};
 use crate::types::hostlist::{self, BadHostlist};
 
+/// Why a message has not reached a node that is dead.
+pub const NO_SLURMD: &str = "its slurmd does not answer";
+
 /// A list that names no nodes of this cluster.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadSelection {

@@ -15,6 +15,7 @@ use crate::health::new_silence::NewSilence;
 use crate::health::pause::{Pause, PauseOrder};
 use crate::health::silence::{EndedSilence, Silence};
 use crate::jobs::DecisionRecord;
+use crate::live::{NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
 use crate::types::time::UnixTime;
 
@@ -50,6 +51,8 @@ pub enum AdminRequest {
     Pause(PauseOrder),
     /// Asks about the evidence that the node keeps for a vendor.
     Cases(CaseRequest),
+    /// Asks what a running job is doing there. It changes nothing.
+    Job(Question),
 }
 
 impl AdminRequest {
@@ -58,7 +61,7 @@ impl AdminRequest {
     pub fn changes_node(&self) -> bool {
         match self {
             Self::TakeSilence(_) | Self::EndSilences(_) => true,
-            Self::Evidence | Self::ListSilences | Self::Cases(_) => false,
+            Self::Evidence | Self::ListSilences | Self::Cases(_) | Self::Job(_) => false,
             Self::AddSilence(_) | Self::RemoveSilence { .. } | Self::Relearn => true,
             Self::Notify { .. } | Self::Pause(_) => true,
         }
@@ -114,6 +117,8 @@ pub enum AdminAnswer {
     OrderTaken,
     /// The answer to [`AdminRequest::Cases`].
     Cases(CaseAnswer),
+    /// The answer to [`AdminRequest::Job`].
+    Job(Box<NodeView>),
 }
 
 /// Why a node is in the state that it is in.

@@ -52,6 +52,7 @@ const MODEL_FOLDERS: &[&str] = &[
     "load_test",
     "health",
     "goodput",
+    "live",
     "jobs",
     "messages",
     "install",

@@ -25,6 +25,7 @@ use rustix::net::{
 
 use crate::channels::Channels;
 use crate::job_table::{Entry, JobTable};
+use crate::viewers::Viewers;
 
 /// A flood waits in its senders' own calls, and costs the node little.
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(1);
@@ -40,6 +41,7 @@ pub struct JobSocket<'a> {
     job_table: &'a JobTable,
     socket: UnixDatagram,
     last_reload: Option<Instant>,
+    viewers: Viewers,
 }
 
 struct Datagram {
@@ -68,6 +70,7 @@ impl<'a> JobSocket<'a> {
             job_table,
             socket,
             last_reload: None,
+            viewers: Viewers::default(),
         })
     }
 
@@ -127,6 +130,14 @@ impl<'a> JobSocket<'a> {
             JobRequest::Summary => {
                 let record = entry.meter.record(&entry.job, self.context.node());
                 Ok(goodput::so_far(&record, &self.context.config).to_string())
+            }
+            JobRequest::Recent(position) => {
+                let recent = entry.meter.recent(position as usize);
+                Ok(serde_json::to_string(&recent)?)
+            }
+            JobRequest::View(request) => {
+                let answer = self.viewers.start(self.context, job, sender, request)?;
+                Ok(answer.into())
             }
         }
     }

@@ -250,6 +250,7 @@ impl<'a> SampledGpu<'a> {
                 activity: profiler.latest.map(|profile| profile.activity),
                 memory_used_mib: memory_used_mib(&instance.device),
                 instance_share: Some(*share),
+                processes: (self.processes.as_mut()).and_then(|it| it.read(&instance.device)),
                 ..of_the_board.clone()
             });
         }

@@ -1,0 +1,12 @@
+//! The view of a running job. Nothing here runs in the watcher, or before somebody asks.
+//!
+//! The owner's step [`relay::ask`]s its node's watcher, whose child runs [`relay::serve`]. That
+//! [`gather`]s a [`node_view`] from each of the job's nodes.
+
+mod gather;
+mod node;
+mod processes;
+pub mod relay;
+
+pub use gather::{TIMEOUT, gather, gather_from};
+pub use node::{answer, node_view};
