@@ -90,11 +90,17 @@ enum Command {
     /// For the watcher: give a job's live view to the user who has asked for it
     #[command(hide = true)]
     ViewJob { job: JobId, asker: u32 },
-    /// Show where a job's GPU time went
+    /// For `gpuvet job`, in a step: answer each question on standard input with the job's view
+    #[command(hide = true)]
+    RelayViews,
+    /// Show what a running job is doing, or where a job's GPU time went
     Job {
         /// As sacct shows it: 123, 123_4 or 123+1
         #[arg(value_parser = job::Id::parse)]
         id: job::Id,
+        /// Show it again every few seconds, until the job ends
+        #[arg(long)]
+        watch: bool,
     },
     /// From inside a job: report a checkpoint or a training step
     Mark(mark::Arguments),
@@ -197,7 +203,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
     match arguments.command {
         // Its config file may be one that it is about to write.
         Command::Setup { .. } => Context::discover_or_default::<Slurm>(None),
-        Command::Job { .. } | Command::Mark(_) | Command::Manual { .. } => {
+        Command::Job { .. } | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
             Context::discover_or_default::<Slurm>(config)
         }
         Command::Answer | Command::KeepEvidence | Command::ViewJob { .. } => {
@@ -238,7 +244,8 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Answer => answer::run(&context),
         Command::KeepEvidence => keep_evidence::run(&context),
         Command::ViewJob { job, asker } => view_job::run(&context, job, asker),
-        Command::Job { id } => job::run(&context, &id),
+        Command::RelayViews => job::relay(&context),
+        Command::Job { id, watch } => job::run(&context, &id, watch, as_json),
         Command::Mark(arguments) => mark::run(&context, arguments),
         Command::Diag(arguments) => diag::run(&context, &arguments),
         Command::DiagLink { server } => diag_link::run(&context, &server),

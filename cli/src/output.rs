@@ -1,5 +1,6 @@
 //! What a command has to say, for people and as JSON.
 
+use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -29,12 +30,26 @@ impl Output {
         })
     }
 
+    /// The output of a command that has printed all by itself, in either form.
+    pub fn none() -> Self {
+        Self {
+            text: String::new(),
+            json: String::new(),
+            status: 0,
+        }
+    }
+
+    /// One of the forms, as it is printed.
+    pub fn form(&self, as_json: bool) -> Cow<'_, str> {
+        match as_json {
+            true => escape_unprintable(&self.json).into(),
+            false => self.text.as_str().into(),
+        }
+    }
+
     /// Writes one of the forms to standard output, and returns the status to exit with.
     pub fn print(&self, as_json: bool) -> ExitCode {
-        let form = match as_json {
-            true => &escape_unprintable(&self.json),
-            false => &self.text,
-        };
+        let form = self.form(as_json);
         if form.is_empty() {
             return self.status.into();
         }

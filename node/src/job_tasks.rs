@@ -129,9 +129,12 @@ impl ProcessTree {
         alive.next() == Some(true) && alive.all(|stands_still| stands_still)
     }
 
-    /// `None` if it has ended.
+    /// `None` if it has ended, or is gpuvet's own.
     fn stands_still(&self, pid: u32) -> Option<bool> {
-        let status = Status::read(&self.procfs, pid).filter(|status| !status.is_dead)?;
+        let status = Status::read(&self.procfs, pid)?;
+        if status.is_dead || status.is_live_view() {
+            return None;
+        }
         Some(status.is_stopped || self.is_frozen(pid))
     }
 
@@ -264,6 +267,14 @@ mod tests {
             machine.tasks(states);
             assert_eq!(tree.stopped_jobs() == [JobId(7)], is_stopped, "{states}");
         }
+    }
+
+    #[test]
+    fn a_live_view_does_not_make_a_stopped_job_run() {
+        let machine = Machine::with_a_job();
+        machine.tasks("TTT");
+        machine.process(33, 30, 1000, "gpuvet-view", 'S');
+        assert_eq!(machine.tree().stopped_jobs(), [JobId(7)]);
     }
 
     #[test]

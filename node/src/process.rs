@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use gpuvet_model::live::Rank;
-use gpuvet_model::readings::process::{Origin, Process};
+use gpuvet_model::readings::process::{LIVE_VIEW_TASK, Origin, Process};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::Monotonic;
 use rustix::fs::{Mode, OFlags};
@@ -132,6 +132,11 @@ impl Status {
     /// Anyone can take that name, but only Slurm's is root's.
     pub fn is_slurmstepd(&self) -> bool {
         self.uid == 0 && self.name == "slurmstepd"
+    }
+
+    /// Whether it only shows a job to its owner, and does none of that job's work.
+    pub fn is_live_view(&self) -> bool {
+        self.name == LIVE_VIEW_TASK
     }
 
     /// The kernel escapes a newline in the name, so that cannot add a line.

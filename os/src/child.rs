@@ -320,7 +320,8 @@ fn read_captured(mut file: File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-fn search_path() -> String {
+/// This program's `PATH`, and then the usual directories.
+pub fn search_path() -> String {
     match env::var("PATH") {
         Ok(path) => format!("{path}:{USUAL_PATH}"),
         Err(_) => USUAL_PATH.into(),

@@ -12,5 +12,5 @@ use crate::output::Output;
 /// Answers the request on standard input.
 pub fn run(context: &Context, job: JobId, asker: u32) -> Result<Output> {
     relay::serve(context, job, asker, &io::read_to_string(io::stdin())?)?;
-    Output::new(String::new(), &(), 0)
+    Ok(Output::none())
 }

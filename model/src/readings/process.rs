@@ -22,6 +22,8 @@ const DAEMONS: [&str; 7] = [
     "gnome-shell",
 ];
 const LOAD_TEST: &str = "gpuvet-load";
+/// The name of the task in the step that `gpuvet job` starts for a live view.
+pub const LIVE_VIEW_TASK: &str = "gpuvet-view";
 
 /// What a probe learns of a live process.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

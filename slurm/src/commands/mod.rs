@@ -4,6 +4,8 @@ mod jobs;
 mod maintenance;
 mod outages;
 mod run;
+mod steps;
 
 pub use jobs::{TEST_JOB, TestJob};
 pub use run::Commands;
+pub use steps::QueuedJob;

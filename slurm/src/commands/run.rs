@@ -84,7 +84,11 @@ impl Commands {
     }
 
     pub(super) fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(self.find(name));
+        self.in_clean_environment(&self.find(name))
+    }
+
+    pub(super) fn in_clean_environment(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
         // An admin's `SQUEUE_FORMAT` or `SBATCH_PARTITION` must not reach it.
         command.env_clear();
         command.env("SLURM_TIME_FORMAT", "%s").current_dir("/");
@@ -98,7 +102,7 @@ impl Commands {
     }
 
     /// Hooks get no PATH, so a Slurm with a prefix of its own is looked for there.
-    fn find(&self, name: &str) -> PathBuf {
+    pub(super) fn find(&self, name: &str) -> PathBuf {
         if let Some(directory) = &self.directory {
             return directory.join(name);
         }

@@ -10,7 +10,7 @@ use super::id::Id;
 pub struct JobOutput<'a> {
     /// Its id, which for a task of an array is such as `123_4`.
     pub job: String,
-    /// `pending`, `running`, or how it ended.
+    /// `pending`, `running`, `suspended`, or how it ended.
     pub state: &'static str,
     /// Null if accounting does not have it yet.
     pub name: Option<&'a str>,

@@ -35,6 +35,21 @@ pub fn render(job: &JobOutput) -> String {
     paragraphs.join("\n\n")
 }
 
+/// Which job a live view is of.
+pub fn heading_while_running(job: &JobOutput) -> String {
+    let mut heading = format!("{} is running", title(job));
+    if let Some(attempt) = job.attempts.last().filter(|last| last.state == job.state) {
+        let (nodes, ran) = (attempt.node_list, slurm_span(attempt.ran_s));
+        heading += &format!(" on {nodes}, for {ran} so far");
+    }
+    heading + "."
+}
+
+/// The table of a running job's attempts, if it has had others.
+pub fn earlier_attempts(job: &JobOutput) -> Option<String> {
+    attempts_table(&job.attempts).filter(|_| job.attempts.len() > 1)
+}
+
 fn attempts(job: &JobOutput) -> Vec<String> {
     let Some(last) = job.attempts.last() else {
         return Vec::new();

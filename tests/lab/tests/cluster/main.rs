@@ -35,6 +35,7 @@ mod job_report;
 mod kernel_log;
 mod late_rows;
 mod leftovers;
+mod live_view;
 mod marks;
 mod metrics;
 mod notifications;

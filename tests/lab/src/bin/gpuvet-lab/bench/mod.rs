@@ -5,6 +5,7 @@ mod head_node;
 mod hooks;
 mod hub;
 mod jobs;
+mod live;
 mod scan;
 mod watcher;
 
@@ -29,6 +30,7 @@ pub fn run(gcm: &Path, only: &[String]) -> Result<()> {
         ("month", &watcher::a_month),
         ("throughput", &jobs::throughput),
         ("merger", &jobs::wide_job),
+        ("live", &live::against_srun),
         ("capacity", &capacity::run),
         ("wear", &hub::early_warning),
         ("hub", &hub::scale),

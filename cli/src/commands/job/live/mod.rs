@@ -1,0 +1,12 @@
+//! What a running job is doing now.
+
+mod json;
+mod reach;
+mod step;
+mod text;
+mod viewer;
+
+pub use json::LiveJson;
+pub use step::relay;
+pub use text::render;
+pub use viewer::Viewer;

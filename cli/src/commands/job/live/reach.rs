@@ -1,0 +1,90 @@
+//! Finds a node of the job that is alive. A step on a dead one would hang, and then count as failed.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpuvet_engine::{Context, admin, live};
+use gpuvet_model::health::selection::NO_SLURMD;
+use gpuvet_model::readings::scheduler::SchedulerNode;
+use gpuvet_slurm::node_state;
+
+/// So many are tried, from all over the job, since neighbours fail together.
+const MOST_TRIED: usize = 8;
+/// A node that has not answered by now does not hold up the next.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+struct Probed {
+    node: String,
+    is_dead: bool,
+}
+
+/// The job's nodes whose slurmd answers, beginning with its first if that is quick.
+pub struct LiveNodes<'a> {
+    context: &'a Context,
+    /// Last first.
+    untried: Vec<String>,
+    awaited: usize,
+    sender: Sender<Probed>,
+    answers: Receiver<Probed>,
+    /// Those that have not answered.
+    pub dead: Vec<String>,
+}
+
+impl<'a> LiveNodes<'a> {
+    /// Tries none yet.
+    pub fn among(context: &'a Context, nodes: &[String]) -> Self {
+        let spread = nodes
+            .iter()
+            .step_by(nodes.len().div_ceil(MOST_TRIED).max(1));
+        let (sender, answers) = mpsc::channel();
+        Self {
+            context,
+            untried: spread.rev().cloned().collect(),
+            awaited: 0,
+            sender,
+            answers,
+            dead: Vec::new(),
+        }
+    }
+
+    /// Has slurmd deliver an empty message. It refuses that for a user, which is answer enough.
+    fn try_node(&mut self, node: String) {
+        let mut scheduler = self.context.scheduler();
+        let socket = admin::socket(self.context);
+        let sender = self.sender.clone();
+        self.awaited += 1;
+        thread::spawn(move || {
+            let peer = node_state::peer(node, SchedulerNode::default());
+            let deadline = Instant::now() + live::TIMEOUT;
+            let failures = scheduler.send_to_each(&[&peer], &socket, String::new(), deadline);
+            let is_dead = failures.is_ok_and(|why| why.values().any(|why| why == NO_SLURMD));
+            let node = peer.name;
+            sender.send(Probed { node, is_dead }).is_ok()
+        });
+    }
+}
+
+impl Iterator for LiveNodes<'_> {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        loop {
+            let answer = match self.untried.pop() {
+                Some(node) => {
+                    self.try_node(node);
+                    self.answers.recv_timeout(HEAD_START).ok()
+                }
+                None if self.awaited > 0 => self.answers.recv().ok(),
+                None => return None,
+            };
+            if let Some(Probed { node, is_dead }) = answer {
+                self.awaited -= 1;
+                if !is_dead {
+                    return Some(node);
+                }
+                self.dead.push(node);
+            }
+        }
+    }
+}
