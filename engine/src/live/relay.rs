@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuvet_model::live::{JobView, Question};
+use gpuvet_model::types::hostlist;
 use gpuvet_model::types::id::JobId;
 use gpuvet_os::wait;
 use rustix::net::sockopt::socket_peercred;
@@ -24,6 +25,7 @@ use crate::job_socket::{self, BUSY, JobRequest};
 /// How long an asker waits for each of its turn, the child, and the view.
 pub const PATIENCE: Duration = Duration::from_secs(15);
 const ROOT: u32 = 0;
+const MOST_RELAYS: usize = 8;
 
 /// The view, or why there is none.
 pub type Answer = Result<JobView, String>;
@@ -39,6 +41,14 @@ struct Request {
 fn address(reply_to: u64) -> Result<SocketAddr> {
     let name = format!("gpuvet-live-{reply_to}");
     Ok(SocketAddr::from_abstract_name(name)?)
+}
+
+/// The nodes of a job that take its owner's question. They are few, since each can make work for
+/// all. They are from all over the list, since neighbours fail together.
+pub fn relays(nodes: &str) -> Result<Vec<String>> {
+    let nodes = hostlist::expand(nodes)?;
+    let apart = nodes.len().div_ceil(MOST_RELAYS).max(1);
+    Ok(nodes.into_iter().step_by(apart).collect())
 }
 
 /// Asks this node's watcher, as the job's owner or root. Returns an [`Answer`] as JSON.
@@ -89,5 +99,21 @@ pub fn serve(context: &Context, job: JobId, asker: u32, request: &str) -> Result
 
 fn view(context: &Context, question: &Question) -> Result<JobView> {
     let nodes = node::running_job(context, question.job)?.nodes;
+    let is_relay = relays(&nodes)?.iter().any(|node| node == context.node());
+    ensure!(is_relay, "this node takes no questions about the job");
     gather_from(&mut Cluster::read(context)?, &nodes, question, TIMEOUT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_nodes_from_all_over_a_job_take_questions() {
+        assert_eq!(relays("n[1-3]").unwrap(), ["n1", "n2", "n3"]);
+        assert_eq!(
+            hostlist::compress(relays("n[1-1000]").unwrap()),
+            "n[1,126,251,376,501,626,751,876]"
+        );
+    }
 }

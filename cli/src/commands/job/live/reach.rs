@@ -9,8 +9,6 @@ use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_slurm::node_state;
 
-/// So many are tried, from all over the job, since neighbours fail together.
-const MOST_TRIED: usize = 8;
 /// A node that has not answered by now does not hold up the next.
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -33,14 +31,11 @@ pub struct LiveNodes<'a> {
 
 impl<'a> LiveNodes<'a> {
     /// Tries none yet.
-    pub fn among(context: &'a Context, nodes: &[String]) -> Self {
-        let spread = nodes
-            .iter()
-            .step_by(nodes.len().div_ceil(MOST_TRIED).max(1));
+    pub fn among(context: &'a Context, nodes: Vec<String>) -> Self {
         let (sender, answers) = mpsc::channel();
         Self {
             context,
-            untried: spread.rev().cloned().collect(),
+            untried: nodes.into_iter().rev().collect(),
             awaited: 0,
             sender,
             answers,

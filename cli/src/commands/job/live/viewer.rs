@@ -32,7 +32,7 @@ pub struct Viewer<'a> {
 enum Way<'a> {
     /// An admin asks each node, from a host that runs slurmd.
     Cluster(Box<Cluster<'a>>),
-    /// The owner is on one of the job's nodes, and asks its watcher.
+    /// The owner is on a node of the job that takes questions, and asks its watcher.
     Watcher,
     /// A step of the job does that, once one has been started.
     Step(Option<Step>),
@@ -58,7 +58,9 @@ impl<'a> Viewer<'a> {
             Way::Cluster(cluster) => {
                 live::gather_from(cluster, &job.nodes, question, live::TIMEOUT)
             }
-            Way::Watcher => ask_watcher(self.context, question),
+            Way::Watcher => {
+                ask_watcher(self.context, question).or_else(|_| self.ask_in_new_step(deadline))
+            }
             Way::Step(Some(step)) => step.ask(question, deadline),
             Way::Step(None) => self.ask_in_new_step(deadline),
         }?;
@@ -75,7 +77,7 @@ impl<'a> Viewer<'a> {
     }
 
     fn ask_in_new_step(&mut self, deadline: Instant) -> Result<JobView> {
-        let mut live_nodes = LiveNodes::among(self.context, &hostlist::expand(&self.job.nodes)?);
+        let mut live_nodes = LiveNodes::among(self.context, relay::relays(&self.job.nodes)?);
         let mut first_error = None;
         for node in live_nodes.by_ref().take(MOST_STEPS) {
             let mut step = Step::start(self.context, &self.job, &node)?;
@@ -114,7 +116,8 @@ impl<'a> Way<'a> {
                 "Slurm's own user can ask the nodes only from a host that runs slurmd"
             );
         }
-        match hostlist::contains(&job.nodes, context.node()) {
+        let relays = relay::relays(&job.nodes)?;
+        match relays.iter().any(|node| node == context.node()) {
             true => Ok(Self::Watcher),
             false => Ok(Self::Step(None)),
         }
