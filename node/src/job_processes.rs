@@ -171,5 +171,12 @@ mod tests {
         job.portions = vec![Portion::Shareable];
         let on_shared_gpu = gpus_by_process(procfs.path(), &job, &sample);
         assert_eq!(Vec::from_iter(on_shared_gpu.into_keys()), [11, 12]);
+
+        // Of a GPU under MIG, only the job's own instance counts.
+        job.gpus = vec![Some(GpuUuid("GPU-board".into()))];
+        for (instance, count) in [("GPU-a", 3), ("GPU-b", 0)] {
+            job.portions = vec![Portion::Instance(Some(GpuUuid(instance.into())))];
+            assert_eq!(gpus_by_process(procfs.path(), &job, &sample).len(), count);
+        }
     }
 }

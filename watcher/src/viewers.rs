@@ -1,5 +1,6 @@
 //! The children that make live views for jobs' owners. Any user can ask, so they are few.
 
+use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,12 +29,21 @@ impl Viewers {
         asker: u32,
         request: String,
     ) -> Result<&'static str> {
+        let mut command = programs::gpuvet_command(&context.installation);
+        command.args(["view-job".into(), job.to_string(), asker.to_string()]);
+        self.run_for(asker, command, request)
+    }
+
+    fn run_for(
+        &mut self,
+        asker: u32,
+        mut command: Command,
+        request: String,
+    ) -> Result<&'static str> {
         self.0.retain(|(_, thread)| !thread.is_finished());
         if self.0.iter().filter(|(user, _)| *user == asker).count() >= AT_ONCE {
             return Ok(BUSY);
         }
-        let mut command = programs::gpuvet_command(&context.installation);
-        command.args(["view-job".into(), job.to_string(), asker.to_string()]);
         let run = move || {
             let started = Instant::now();
             // The asker hears of a failure, and must not be able to fill the log with them.
@@ -43,5 +53,22 @@ impl Viewers {
         let thread = thread::Builder::new().name("viewer".into());
         self.0.push((asker, thread.spawn(run)?));
         Ok("")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_whose_children_hang_gets_no_more_and_keeps_nobody_else_out() {
+        let mut viewers = Viewers::default();
+        let answers = [1000, 1000, 1000, 1001].map(|asker| {
+            // It runs for as long as these tests do.
+            let mut command = Command::new("tail");
+            command.args(["-f", "/dev/null", "--pid", &std::process::id().to_string()]);
+            viewers.run_for(asker, command, String::new()).unwrap()
+        });
+        assert_eq!(answers, ["", "", BUSY, ""]);
     }
 }

@@ -39,9 +39,9 @@ fn own_steps(lab: &Lab, job: &str) -> Vec<String> {
 /// Starts a job with a task on each of two GPUs of both nodes. Another job has the first of n2's.
 fn start_training(lab: &Lab) -> (String, [u32; 4]) {
     lab.start_job("--gpus=1 --nodelist=n2");
-    lab.script("task", TASK);
-    let options = "--nodes=2 --ntasks-per-node=2 --gpus-per-node=2";
-    let job = lab.submit(options, "srun /lab/bin/task; srun --nodes=2 true");
+    lab.script("train", TASK);
+    let options = "--job-name=pretrain --nodes=2 --ntasks-per-node=2 --gpus-per-node=2";
+    let job = lab.submit(options, "srun /lab/bin/train; srun --nodes=2 true");
     let pids = [0, 1, 2, 3].map(|rank| {
         let file = lab.path(&format!("work/pid.{rank}"));
         wait_for("a task", || {
@@ -57,6 +57,13 @@ fn start_training(lab: &Lab) -> (String, [u32; 4]) {
         machine.gpus[1].processes = vec![pids[2]];
         machine.gpus[2].processes = vec![pids[3]];
     });
+    for node in ["n1", "n2"] {
+        lab.node(node).change(|machine| {
+            for gpu in &mut machine.gpus {
+                gpu.memory_used_mib = Some(61_000);
+            }
+        });
+    }
     (job, pids)
 }
 
@@ -116,7 +123,13 @@ fn the_owner_and_admins_see_which_gpu_lags_and_asking_does_the_job_no_harm() {
     let report = wait_for_view(&lab, &owners, |live| !live["suspect"].is_null());
     let suspect = ["node", "gpu", "rank", "blame"].map(|key| &report["live"]["suspect"][key]);
     assert_eq!(json!(suspect), json!(["n2", 2, 3, "job"]));
-    println!("{}", lab.sh(&owners));
+    let text = lab.sh(&owners);
+    println!("{text}");
+    let row = text.lines().last().unwrap_or_default().split_whitespace();
+    assert_eq!(
+        Vec::from_iter(row)[..8].join(" "),
+        format!("n2 2 {} train 3 40% 59.6 GiB", pids[3])
+    );
 
     // The job runs its next step and ends, while it is being watched.
     lab.sh("touch finish");
@@ -163,6 +176,11 @@ fn a_job_in_trouble_still_gets_an_answer() {
     let job = lab.start_job("--nodes=2 --gpus-per-node=1");
     n2.inject(Fault::OffBus, 0);
     wait_for_text(&job, "The suspect is n2:GPU0: it has a fault (GPU0 Xid 79");
+
+    n1.inject(Fault::DriverHang, 0);
+    wait_for_view(&lab, &ask(&job), |live| {
+        rows(live, &["node", "busy"])[0] == json!(["n1", null])
+    });
 
     n1.halt();
     let report = wait_for_view(&lab, &ask(&job), |live| {
