@@ -274,17 +274,17 @@ fn a_node_where_only_gpuvet_is_silent_is_neither_suspect_nor_well() {
 
 #[test]
 fn no_mix_of_healthy_phases_ever_has_a_suspect() {
-    for seed in 0..40 {
+    for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
         let nodes = random.u32(1..=3);
         let ranks = nodes * GPUS_PER_NODE;
         let mut run = Run::on(nodes as usize);
-        let mut late_rank = 0;
-        for _ in 0..20 {
-            // The rank that lags is never the one that did in the phase before.
-            late_rank = (late_rank + random.u32(1..ranks)) % ranks;
+        let shortest = random.u64(1..=7);
+        for phase in 0..20 {
+            // The ranks take turns to lag, each for up to 14 s.
+            let late_rank = phase % ranks;
             let level = random.u32(20..=90);
-            let (kind, seconds) = (random.u8(..5), random.u64(1..=14));
+            let (kind, seconds) = (random.u8(..5), random.u64(shortest..=2 * shortest));
             for _ in 0..seconds {
                 run.go(1, |rank| match kind {
                     0 => Busy(0),

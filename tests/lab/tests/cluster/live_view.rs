@@ -124,7 +124,6 @@ fn the_owner_and_admins_see_which_gpu_lags_and_asking_does_the_job_no_harm() {
     let suspect = ["node", "gpu", "rank", "blame"].map(|key| &report["live"]["suspect"][key]);
     assert_eq!(json!(suspect), json!(["n2", 2, 3, "job"]));
     let text = lab.sh(&owners);
-    println!("{text}");
     let row = text.lines().last().unwrap_or_default().split_whitespace();
     assert_eq!(
         Vec::from_iter(row)[..8].join(" "),
@@ -165,7 +164,9 @@ fn a_job_in_trouble_still_gets_an_answer() {
         "All is well: the job keeps 1 GPU 95%",
     );
     let array = lab.submit("--array=4-5 --gpus=1", "sleep 600");
-    wait_for_text(&format!("{array}_4"), "All is well");
+    for task in [4, 5] {
+        wait_for_text(&format!("{array}_{task}"), "All is well");
+    }
     lab.sh(&format!("scontrol suspend {array}_5"));
     wait_for_text(&format!("{array}_5"), "No live view: the job is suspended.");
     let report = wait_for_view(&lab, &ask(&format!("{array}_5")), Value::is_null);

@@ -1,4 +1,4 @@
-//! Finds a node of the job that is alive. A step on a dead one would hang, and then count as failed.
+//! Finds a node of the job that is alive. A step on a dead one would hang, and count as failed.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
