@@ -97,7 +97,7 @@ pub struct GpuView {
 }
 
 impl GpuView {
-    /// The view at `now`, in seconds since the job began. Old readings do not pass for present ones.
+    /// The view at `now`, in seconds since the job began. It leaves out readings that are old.
     pub fn of(recent: &RecentGpu, now: f64) -> Self {
         let periods = period::periods(&recent.ticks, now);
         let is_outdated = periods[0].is_none() && !recent.ticks.is_empty();

@@ -114,8 +114,7 @@ fn the_owner_and_admins_see_which_gpu_lags_and_asking_does_the_job_no_harm() {
         Some(own_steps(&lab, &job)).filter(|steps| steps.len() == 1)
     });
     // All of a job's steps get the signal to save a checkpoint.
-    let own_step = step[0].trim_start_matches("gpuvet ");
-    lab.sh(&format!("scancel --signal=USR1 {own_step}"));
+    lab.sh("pkill -USR1 --full '^/.*/gpuvet relay-views$'");
     wait_until("the suspect", || {
         watched().contains("The suspect is n2:GPU2 (rank 3): it is 40% busy and the others 95%")
     });
