@@ -11,13 +11,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use gpuvet_model::messages::DEFAULT_CONFIG;
 use gpuvet_model::types::id::JobId;
+use gpuvet_model::types::time::UnixTime;
 use gpuvet_os::{clock, lock, wait};
 use serde::{Deserialize, Serialize};
 
 use crate::Context;
 use crate::watcher_client::message;
 
+/// The socket's name in its [`directories`].
+pub const NAME: &str = "socket";
+const USUAL_DIRECTORY: &str = "/run/gpuvet.jobs";
 /// The most bytes in a request or an answer.
 pub const LONGEST: usize = 8192;
 /// The answer to a sender who has enough views under way, and may try again.
@@ -34,6 +39,9 @@ pub struct Request {
     pub job: JobId,
     /// What it wants.
     pub ask: JobRequest,
+    /// When what it marks happened, if that may be earlier than the datagram is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<UnixTime>,
 }
 
 /// What a job can tell or ask its node's watcher.
@@ -60,14 +68,33 @@ pub enum JobRequest {
     View(String),
 }
 
-/// The socket's path. It lies beside the runtime directory, which is root's alone.
+/// A link to the socket. It lies beside the runtime directory, which is root's alone.
 pub fn socket(context: &Context) -> PathBuf {
     context.config.paths.runtime.with_added_extension("sock")
 }
 
+/// Where the socket itself may be, the preferred place first.
+///
+/// Each watcher makes a new socket, so a container must mount a directory, and this one has nothing
+/// else. Jobs may have no config to read, so `paths.runtime` does not move it. Only an installation
+/// with a config of its own, which may be one of several on the host, leaves the usual place alone.
+pub fn directories(context: &Context) -> Vec<PathBuf> {
+    let mut directories = Vec::new();
+    if context.installation.config_file() == Path::new(DEFAULT_CONFIG) {
+        directories.push(USUAL_DIRECTORY.into());
+    }
+    directories.push(context.config.paths.runtime.with_added_extension("jobs"));
+    directories
+}
+
 /// Sends a request, and returns the watcher's answer.
 pub fn ask(context: &Context, job: JobId, ask: JobRequest) -> Result<String> {
-    exchange(&socket(context), &Request { job, ask })?.map_err(|why| anyhow!(why))
+    let mut path = socket(context);
+    // A container may have only the directory.
+    if !path.exists() {
+        path = directories(context).swap_remove(0).join(NAME);
+    }
+    exchange(&path, &Request { job, ask, at: None })?.map_err(|why| anyhow!(why))
 }
 
 /// Whether a watcher is running, and does not answer.
@@ -76,6 +103,7 @@ pub fn is_stuck(context: &Context) -> bool {
     let request = Request {
         job: JobId(0),
         ask: JobRequest::Summary,
+        at: None,
     };
     is_running && exchange(&socket(context), &request).is_err()
 }

@@ -94,7 +94,12 @@ impl Progress {
     /// Adds the latest step. A loss that JSON or the comment could not hold is left out.
     pub fn add_step(&mut self, step: Step) {
         let loss = step.loss.filter(|&loss| (loss as f32).is_finite());
-        self.steps.push(Step { loss, ..step });
+        // One rank's report can be older than another's that came sooner.
+        let at = self
+            .steps
+            .last()
+            .map_or(step.at, |last| last.at.max(step.at));
+        self.steps.push(Step { at, loss, ..step });
         thin(&mut self.steps, MOST_STEPS);
     }
 }
@@ -150,6 +155,19 @@ mod tests {
             serde_json::from_str::<Progress>(&serde_json::to_string(&progress).unwrap()).unwrap(),
             progress
         );
+    }
+
+    #[test]
+    fn a_step_that_was_sent_late_does_not_turn_the_time_back() {
+        let mut progress = Progress::default();
+        for second in [20, 10] {
+            progress.add_step(Step {
+                at: UnixTime::from_secs(second),
+                number: 7,
+                loss: None,
+            });
+        }
+        assert_eq!(progress.latest(), Some(UnixTime::from_secs(20)));
     }
 
     #[test]

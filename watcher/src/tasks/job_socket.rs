@@ -3,11 +3,12 @@
 use std::fs::{self, Permissions};
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use gpuvet_engine::Context;
 use gpuvet_engine::background::report;
 use gpuvet_engine::job_socket::{self, JobRequest, LONGEST, Request};
@@ -16,7 +17,7 @@ use gpuvet_model::readings::job::Job;
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_node::store::Durability;
-use gpuvet_os::clock;
+use gpuvet_os::socket::our_uid;
 use gpuvet_os::task::{Next, Task};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrAny,
@@ -58,12 +59,14 @@ impl<'a> JobSocket<'a> {
         channels: &'a Channels,
         job_table: &'a JobTable,
     ) -> Result<Self> {
-        let path = job_socket::socket(context);
-        let _ = fs::remove_file(&path);
-        let socket = UnixDatagram::bind(&path)
-            .with_context(|| format!("cannot listen on {}", path.display()))?;
-        net::sockopt::set_socket_passcred(&socket, true)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+        let mut bound = Err(anyhow!("the socket has no directory"));
+        for directory in job_socket::directories(context) {
+            bound = bound.or_else(|_| {
+                listen_in(&directory, &job_socket::socket(context))
+                    .with_context(|| format!("cannot listen in {}", directory.display()))
+            });
+        }
+        let socket = bound?;
         Ok(Self {
             context,
             channels,
@@ -99,7 +102,12 @@ impl<'a> JobSocket<'a> {
     /// Carries out a request, and returns the text for its sender, which is often empty.
     fn handle(&mut self, sender: u32, bytes: &[u8]) -> Result<String> {
         let parsed = str::from_utf8(bytes).map(serde_json::from_str);
-        let Ok(Ok(Request { job, ask: request })) = parsed else {
+        let Ok(Ok(Request {
+            job,
+            ask: request,
+            at,
+        })) = parsed
+        else {
             bail!("that is no request of gpuvet's");
         };
         self.reload_if_unknown(job, sender);
@@ -113,7 +121,14 @@ impl<'a> JobSocket<'a> {
         let may_ask = sender == ROOT || Some(sender) == entry.job.user;
         ensure!(may_ask, "job {job} is not yours");
 
-        let at = entry.job.wall_at(clock::monotonic());
+        // The job's times go by the monotonic clock, so only the mark's age is taken from it.
+        let now = self.context.now();
+        let age = at.map_or(Duration::ZERO, |at| now.wall.since(at));
+        let at = entry.job.wall_at(now.monotonic).minus(age);
+        ensure!(
+            at >= entry.job.started.wall,
+            "that was before job {job} began"
+        );
         match request {
             JobRequest::Checkpoint => {
                 self.add_checkpoint(entry, at);
@@ -225,6 +240,32 @@ impl Task for JobSocket<'_> {
     fn after_error(&mut self) -> Next {
         Next::After(RETRY)
     }
+}
+
+/// Binds the socket in `directory`, and makes `link` lead to it. The directory is never replaced,
+/// because running containers have mounted it.
+fn listen_in(directory: &Path, link: &Path) -> Result<UnixDatagram> {
+    if !directory.exists() {
+        fs::create_dir(directory)?;
+    }
+    let found = fs::symlink_metadata(directory)?;
+    ensure!(
+        found.is_dir() && found.uid() == our_uid(),
+        "it is not a directory of root's"
+    );
+    fs::set_permissions(directory, Permissions::from_mode(0o755))?;
+
+    let path = directory.join(job_socket::NAME);
+    let _ = fs::remove_file(&path);
+    let socket = UnixDatagram::bind(&path)?;
+    net::sockopt::set_socket_passcred(&socket, true)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+
+    // A relative link also works where `/run` is mounted under another name.
+    let target = path.strip_prefix(link.with_file_name("")).unwrap_or(&path);
+    let _ = fs::remove_file(link);
+    symlink(target, link)?;
+    Ok(socket)
 }
 
 fn reply(to: SocketAddrAny, answer: &Result<String, String>) -> Result<()> {

@@ -32,7 +32,7 @@ pub(super) fn steps(files: &SiteFiles, config_path: &Path, changes: &[Change]) -
     if let Some(jail) = files.jail() {
         steps.push(format!(
             "Install it under {jail}{prefix} too, since steps run there. \
-             `gpuvet mark` needs /run/gpuvet.sock in there."
+             Marks need the directory /run/gpuvet.jobs in there."
         ));
     }
     if let Some(change) = to_config.first() {

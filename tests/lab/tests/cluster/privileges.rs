@@ -238,6 +238,7 @@ fn the_programs_and_their_files_give_a_user_nothing() {
             "Permission denied",
         ),
         ("rm /run/gpuvet.sock", "Permission denied"),
+        ("rm /run/gpuvet.jobs/socket", "Permission denied"),
         ("gpuvet silence add --for 1h --note mine", "are you root?"),
         ("gpuvet relearn", "are you root?"),
         ("gpuvet drill isolation", "root"),
