@@ -14,3 +14,9 @@ pub fn to_read(context: &Context) -> Vec<CommentField> {
     let has_config = File::open(named.unwrap_or(Path::new(DEFAULT_CONFIG))).is_ok();
     goodput::fields_to_read(has_config.then_some(context.config.goodput.field))
 }
+
+/// What to say under figures that were read from `fields`, if a job's owner can have written them.
+pub fn caveat(fields: &[CommentField]) -> Option<String> {
+    let text = "These figures are from the job's Comment, which its owner can edit.";
+    fields.contains(&CommentField::Comment).then(|| text.into())
+}

@@ -95,12 +95,14 @@ enum Command {
     RelayViews,
     /// Show what a running job is doing, or where a job's GPU time went
     Job {
-        /// As sacct shows it: 123, 123_4 or 123+1
+        /// As sacct shows it: 123, 123_4 or 123+1. With none, it lists your recent jobs
         #[arg(value_parser = job::Id::parse)]
-        id: job::Id,
+        id: Option<job::Id>,
         /// Show it again every few seconds, until the job ends
-        #[arg(long)]
+        #[arg(long, requires = "id", conflicts_with = "list")]
         watch: bool,
+        #[command(flatten)]
+        list: job::list::Arguments,
     },
     /// From inside a job: report a checkpoint or a training step
     Mark(mark::Arguments),
@@ -245,7 +247,10 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::KeepEvidence => keep_evidence::run(&context),
         Command::ViewJob { job, asker } => view_job::run(&context, job, asker),
         Command::RelayViews => job::relay(&context),
-        Command::Job { id, watch } => job::run(&context, &id, watch, as_json),
+        Command::Job { id, watch, list } => match id {
+            Some(id) => job::run(&context, &id, watch, as_json),
+            None => job::list::run(&context, &list),
+        },
         Command::Mark(arguments) => mark::run(&context, arguments),
         Command::Diag(arguments) => diag::run(&context, &arguments),
         Command::DiagLink { server } => diag_link::run(&context, &server),

@@ -44,14 +44,16 @@ enum Dates {
     MonthFirst,
 }
 
+/// A moment, as `--since` and `--until` give it.
 #[derive(Clone, Copy)]
-enum When {
+pub enum When {
     At(UnixSecs),
     Ago(Duration),
 }
 
 impl When {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    /// Reads a local date, or a time ago.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         if let Some(time) = parse_time(text, &Calendar::system()) {
             return Ok(Self::At(time));
         }
@@ -61,7 +63,8 @@ impl When {
         Err("expected a date such as 2026-03-01 or 2026-03-01T08:00, or a time ago such as 30days")
     }
 
-    fn instant(self, now: UnixSecs) -> UnixSecs {
+    /// The moment that it means at `now`.
+    pub fn instant(self, now: UnixSecs) -> UnixSecs {
         match self {
             Self::At(time) => time,
             Self::Ago(duration) => now.saturating_sub(saturate(duration.as_secs())),
@@ -149,7 +152,8 @@ impl Source {
     }
 }
 
-fn saturate(seconds: u64) -> u32 {
+/// Seconds in the type that the calendar takes.
+pub fn saturate(seconds: u64) -> u32 {
     seconds.try_into().unwrap_or(u32::MAX)
 }
 

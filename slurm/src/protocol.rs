@@ -89,6 +89,7 @@ pub enum Request {
         #[serde(default)]
         fields: Vec<CommentField>,
     },
+    JobList(JobQuery),
     Attempts {
         job: JobId,
         field: CommentField,
@@ -118,6 +119,21 @@ pub enum Request {
         message: String,
         timeout: Duration,
     },
+}
+
+/// Which jobs [`Request::JobList`] is for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobQuery {
+    /// Their owner.
+    pub uid: u32,
+    /// Attempts that ended before this are left out.
+    pub since: UnixTime,
+    /// The time by which running jobs are measured.
+    pub now: UnixTime,
+    /// The most jobs to list.
+    pub limit: usize,
+    /// The fields to read figures from, the preferred one first.
+    pub fields: Vec<CommentField>,
 }
 
 /// One node in the answer to [`Request::GpuNodes`].

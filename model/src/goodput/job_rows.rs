@@ -47,6 +47,13 @@ impl JobRow {
         tasks
     }
 
+    /// The id that stands for its whole array or heterogeneous job, or else its own.
+    pub(super) fn whole_job(&self) -> JobId {
+        let (Place::Alone(job) | Place::Part(job, _) | Place::Task(job, _) | Place::SharedRow(job)) =
+            self.place();
+        job
+    }
+
     fn place(&self) -> Place {
         match (self.attempt.array_task, self.part) {
             (Some((array, task)), _) => Place::Task(array, task),
@@ -132,6 +139,11 @@ impl Selection {
 }
 
 impl Member {
+    /// The seconds that it has run, over all of its attempts.
+    pub(super) fn ran_s(&self) -> u64 {
+        self.summary.attempts.iter().map(|one| one.ran_s).sum()
+    }
+
     /// `None` if there are no rows.
     fn of(place: Place, mut rows: Vec<JobRow>, now: UnixTime) -> Option<Self> {
         rows.sort_by_key(|row| (row.submitted, row.attempt.start));
@@ -189,14 +201,14 @@ fn ranges(numbers: &[u32]) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::goodput::Ending;
     use crate::testing::attempt;
 
-    const NOW: UnixTime = UnixTime(900_000);
+    pub const NOW: UnixTime = UnixTime(900_000);
 
-    fn ran(job: u32, goodput: u32) -> JobRow {
+    pub fn ran(job: u32, goodput: u32) -> JobRow {
         let idle = 100 - goodput;
         let unused = if goodput == 0 { "unused_gpus=1" } else { "" };
         let comment = format!(
@@ -214,13 +226,13 @@ mod tests {
         }
     }
 
-    fn task(job: u32, index: u32, goodput: u32) -> JobRow {
+    pub fn task(job: u32, index: u32, goodput: u32) -> JobRow {
         let mut row = ran(job, goodput);
         row.attempt.array_task = Some((JobId(10), index));
         row
     }
 
-    fn waiting(job: u32, ending: Option<Ending>) -> JobRow {
+    pub fn waiting(job: u32, ending: Option<Ending>) -> JobRow {
         JobRow {
             attempt: Attempt {
                 job: JobId(job),

@@ -1,10 +1,11 @@
 //! The requests that go to slurmdbd.
 
 use gpuvet_model::config::CommentField;
-use gpuvet_model::goodput::{self, Attempt, JobRow};
+use gpuvet_model::goodput::{self, Attempt, JobList, JobRow};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_scheduler::{Error, Result};
+use gpuvet_slurm::protocol::JobQuery;
 
 use crate::ffi::{Database, Slurm};
 
@@ -33,6 +34,13 @@ impl<'a> Accounting<'a> {
         fields: &[CommentField],
     ) -> Result<Vec<JobRow>> {
         self.database()?.history(job, array_task, fields)
+    }
+
+    /// The rows are summed up here, so the answer is small however many there are.
+    pub fn job_list(&mut self, query: &JobQuery) -> Result<JobList> {
+        let database = self.database()?;
+        let rows = database.of_user(query.uid, query.since, &query.fields)?;
+        Ok(JobList::of(rows, query.limit, query.now))
     }
 
     pub fn unrecorded(

@@ -61,6 +61,7 @@ fn serve(request: Request, slurm: &Slurm, accounting: &mut Accounting) -> io::Re
             array_task,
             fields,
         } => answer(accounting.history(job, array_task, &fields)),
+        Request::JobList(query) => answer(accounting.job_list(&query)),
         Request::Attempts { job, field } => answer(accounting.attempts(job, field)),
         Request::Unrecorded {
             known,

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use gpuvet_model::config::CommentField;
 use gpuvet_model::config::job_options::Signal;
-use gpuvet_model::goodput::{Attempt, JobRow};
+use gpuvet_model::goodput::{Attempt, JobList, JobRow};
 use gpuvet_model::health::budget::{BudgetUsage, Peer};
 use gpuvet_model::jobs::{HoldRelease, JobImpact, RestartCapacity, RunningJob};
 use gpuvet_model::load_test::NodeSummary;
@@ -23,7 +23,7 @@ use helper::{Helper, NoAnswer};
 use scontrol::Scontrol;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{self, GpuNode, Request};
+use crate::protocol::{self, GpuNode, JobQuery, Request};
 use crate::{Commands, fanout, node_state};
 
 /// One thread's connection to Slurm. It starts the helper at the first call, and again after a
@@ -51,6 +51,11 @@ impl Client {
     /// Checks that the helper can run at all. No daemon is asked.
     pub fn ready(&mut self, deadline: Instant) -> Result<()> {
         self.call(&Request::Ready, deadline)
+    }
+
+    /// A user's recent jobs. It is in no trait, so that the watcher does not carry its code.
+    pub fn job_list(&mut self, query: JobQuery, deadline: Instant) -> Result<JobList> {
+        self.call(&Request::JobList(query), deadline)
     }
 
     fn call<T: DeserializeOwned>(&mut self, request: &Request, deadline: Instant) -> Result<T> {

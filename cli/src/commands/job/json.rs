@@ -1,6 +1,6 @@
 //! The JSON of `gpuvet job`, from which its text is made too.
 
-use gpuvet_model::goodput::{AttemptSummary, Comment, JobSummary, Member, Tally};
+use gpuvet_model::goodput::{ArraySummary, AttemptSummary, Comment, JobSummary, Member, Tally};
 use serde::{Serialize, Serializer};
 
 use super::id::Id;
@@ -34,6 +34,8 @@ pub struct JobOutput<'a> {
     pub attempts: Vec<AttemptJson<'a>>,
     /// The tasks, if this is a whole array.
     pub tasks: Vec<MemberJson<'a>>,
+    /// What is usual among those tasks, and which are odd. Null unless this is a whole array.
+    pub array: Option<ArraySummary>,
     /// The parts, if this is a whole heterogeneous job.
     pub parts: Vec<MemberJson<'a>>,
     /// What would help it most.
@@ -62,6 +64,7 @@ impl<'a> JobOutput<'a> {
             effective_s: whole.effective_s,
             attempts,
             tasks: Vec::new(),
+            array: ArraySummary::of(members),
             parts: Vec::new(),
             advice: whole.advice(),
         };

@@ -1,30 +1,42 @@
 //! The text about an array's tasks, or a heterogeneous job's parts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
+use gpuvet_model::goodput::{ArraySummary, OddNode, OddTask};
 use gpuvet_model::types::amount;
+use gpuvet_model::types::time::length;
 
 use super::json::MemberJson;
 use crate::output::table;
 
 const MOST_ROWS: usize = 20;
+const MOST_NODES: usize = 5;
 
-/// How many there are in each state, and a table of them. `noun` is what one is called.
-pub fn paragraphs(noun: &str, members: &[MemberJson]) -> Vec<String> {
-    let mut paragraphs = vec![states(noun, members)];
+/// How many tasks are in each state, what is usual among them, and which stand out. A small array
+/// gets a row for every task.
+pub fn tasks(tasks: &[MemberJson], array: &ArraySummary) -> Vec<String> {
+    let mut summary = vec![states("task", tasks)];
+    summary.extend(usual(array));
+    summary.extend(verdict(array));
+    summary.extend(array.odd_nodes.iter().take(MOST_NODES).map(odd_node));
+    let mut paragraphs = vec![summary.join("\n")];
 
-    let mut shown: Vec<&MemberJson> = members.iter().collect();
-    if shown.len() > MOST_ROWS {
-        shown.sort_by(|a, b| wasted(b).total_cmp(&wasted(a)));
-        shown.truncate(MOST_ROWS);
-        paragraphs.push(format!(
-            "These {MOST_ROWS} wasted the most. The JSON has them all."
-        ));
+    if tasks.len() <= MOST_ROWS {
+        paragraphs.extend(every_member("TASK", tasks));
     }
-    let title = noun.to_uppercase();
-    let header = [title.as_str(), "STATE", "GPU-H", "GOODPUT"];
-    paragraphs.extend(table(header, shown.into_iter().map(row)));
-    paragraphs.push(format!("Give a {noun}'s id to see its attempts."));
+    paragraphs.extend(odd_tasks(tasks, &array.odd_tasks));
+    if array.odd_tasks.len() > MOST_ROWS {
+        paragraphs.push(format!("These are {MOST_ROWS}. The JSON has them all."));
+    }
+    paragraphs.push("Give a task's id to see its attempts.".into());
+    paragraphs
+}
+
+/// How many parts are in each state, and a row for each.
+pub fn parts(parts: &[MemberJson]) -> Vec<String> {
+    let mut paragraphs = vec![states("part", parts)];
+    paragraphs.extend(every_member("PART", parts));
+    paragraphs.push("Give a part's id to see its attempts.".into());
     paragraphs
 }
 
@@ -42,9 +54,48 @@ fn states(noun: &str, members: &[MemberJson]) -> String {
     format!("{total} {noun}s: {}.", each.join(", "))
 }
 
-fn wasted(member: &MemberJson) -> f64 {
-    let hours = member.gpu_h.0.hours;
-    hours.observed() - hours.goodput
+fn usual(array: &ArraySummary) -> Option<String> {
+    let ran = length(array.usual_ran_s? as f64);
+    Some(match array.usual_goodput {
+        Some(percent) => format!("The usual task ran for {ran}, with {percent:.1}% goodput."),
+        None => format!("The usual task ran for {ran}."),
+    })
+}
+
+/// `None` while there is nothing to compare with.
+fn verdict(array: &ArraySummary) -> Option<String> {
+    match array.odd_tasks.len() {
+        0 if array.usual_ran_s.is_none() => None,
+        0 => Some("No task is odd.".into()),
+        1 => Some("1 task is odd.".into()),
+        count => Some(format!("{count} tasks are odd.")),
+    }
+}
+
+fn odd_node(odd: &OddNode) -> String {
+    let (here, elsewhere) = (odd.here, odd.elsewhere);
+    format!(
+        "The node {} may be the cause: {} of its {} tasks are odd, and {} of the other {}.",
+        odd.node, here.odd, here.tasks, elsewhere.odd, elsewhere.tasks
+    )
+}
+
+fn every_member(title: &str, members: &[MemberJson]) -> Option<String> {
+    table(
+        [title, "STATE", "GPU-H", "GOODPUT"],
+        members.iter().map(row),
+    )
+}
+
+fn odd_tasks(tasks: &[MemberJson], odd: &[OddTask]) -> Option<String> {
+    let by_id: HashMap<&str, &MemberJson> = tasks.iter().map(|task| (task.job, task)).collect();
+    let odd_row = |odd: &OddTask| {
+        let [job, state, gpu_h, _] = row(by_id.get(odd.job.as_str())?);
+        let reasons: Vec<String> = odd.reasons.iter().map(ToString::to_string).collect();
+        Some([job, state, gpu_h, odd.node_list.clone(), reasons.join(", ")])
+    };
+    let header = ["ODD TASK", "STATE", "GPU-H", "NODES", "WHY"];
+    table(header, odd.iter().take(MOST_ROWS).filter_map(odd_row))
 }
 
 fn row(member: &MemberJson) -> [String; 4] {

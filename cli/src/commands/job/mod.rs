@@ -3,6 +3,7 @@
 
 mod id;
 mod json;
+pub mod list;
 mod live;
 mod members;
 mod report;

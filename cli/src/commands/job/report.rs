@@ -25,8 +25,6 @@ const RUNNING: &str = "running";
 const PENDING: &str = "pending";
 const SUSPENDED: &str = "suspended";
 
-const OWNER_CAN_EDIT: &str = "These figures are from the job's Comment, which its owner can edit.";
-
 /// The command's JSON.
 #[derive(Serialize)]
 struct WithLive<'a> {
@@ -148,7 +146,6 @@ impl<'a> Report<'a> {
             Some(Err(error)) => (None, Some(format!("{error:#}"))),
             None => (None, None),
         };
-        let owner_can_edit = self.fields.contains(&CommentField::Comment);
         let text = paragraphs([
             Some(match &live {
                 Some(live) => live::render(live, &text::heading_while_running(&job)),
@@ -156,7 +153,7 @@ impl<'a> Report<'a> {
             }),
             live.as_ref().and_then(|_| text::earlier_attempts(&job)),
             (why_not_live.as_ref()).map(|why| printable(&format!("No live view: {why}."))),
-            (owner_can_edit && whole.tally.hours.observed() > 0.0).then(|| OWNER_CAN_EDIT.into()),
+            comment_fields::caveat(&self.fields).filter(|_| whole.tally.hours.observed() > 0.0),
         ]);
         let json = WithLive {
             job,

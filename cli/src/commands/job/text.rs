@@ -24,10 +24,10 @@ struct Bucket {
 pub fn render(job: &JobOutput) -> String {
     let mut paragraphs = vec![title(job)];
     paragraphs.extend(chart(job));
-    if !job.tasks.is_empty() {
-        paragraphs.extend(members::paragraphs("task", &job.tasks));
+    if let Some(array) = &job.array {
+        paragraphs.extend(members::tasks(&job.tasks, array));
     } else if !job.parts.is_empty() {
-        paragraphs.extend(members::paragraphs("part", &job.parts));
+        paragraphs.extend(members::parts(&job.parts));
     } else {
         paragraphs.extend(attempts(job));
     }

@@ -106,6 +106,26 @@ impl Database {
             .collect()
     }
 
+    /// The rows of a user's jobs, but for those that had ended before `since`.
+    pub fn of_user(
+        &self,
+        uid: u32,
+        since: UnixTime,
+        fields: &[CommentField],
+    ) -> Result<Vec<JobRow>> {
+        let uid = c_string(&uid.to_string())?;
+        let list = of_all_jobs(|condition| {
+            // SAFETY: `uid` outlives the list.
+            let users = unsafe { List::of(uid.as_ptr()) };
+            condition.userid_list = users.as_ptr();
+            // With an end as well, slurmdbd would leave out jobs that are held.
+            condition.usage_start = since.as_secs().cast_signed();
+            self.query(condition)
+        })?;
+        let rows = list.items().into_iter();
+        rows.map(|row| self.job_row(row, fields)).collect()
+    }
+
     /// The rows that have ended since then, on one node or on any.
     pub fn ended_after(
         &self,

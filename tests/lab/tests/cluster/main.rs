@@ -31,6 +31,7 @@ mod hub_away;
 mod hung_driver;
 mod idle_tests;
 mod installation;
+mod job_list;
 mod job_report;
 mod kernel_log;
 mod late_rows;

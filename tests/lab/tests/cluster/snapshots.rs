@@ -54,6 +54,7 @@ fn json_of_the_commands_that_ask_slurm() {
     lab.finish(&job);
     lab.comment(&job);
     assert_json(&lab, "job", &format!("gpuvet job {job}"));
+    assert_json(&lab, "job-list", "gpuvet job --user alice");
 
     assert_json(&lab, "drill", "gpuvet drill isolation n2");
     assert_json(&lab, "tend", "gpuvet tend --once");
