@@ -55,7 +55,7 @@ endif
 endif
 
 .DEFAULT_GOAL := all
-.PHONY: all watcher install uninstall deb rpm check arm-tools check-arm test-arm demo lab test test-all lint deny test-commands test-cluster test-install test-upgrade test-vm simulate soak fuzz bench gpu-check kernels lab-build other-build needs-root
+.PHONY: all watcher install uninstall deb rpm check check-python arm-tools check-arm test-arm demo lab test test-all lint deny test-commands test-cluster test-install test-upgrade test-recipes test-vm simulate soak fuzz bench gpu-check kernels lab-build other-build needs-root
 .NOTPARALLEL:
 
 PRODUCT := gpuvet gpuvet-diag gpuvet-healthcheck gpuvet-node gpuvet-prolog-epilog gpuvet-slurm-helper gpuvet-spank
@@ -73,7 +73,7 @@ install: $(if $(shell command -v $(CARGO)),all)
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf libexec/gpuvet bin/gpuvet lib/slurm/gpuvet.so lib/systemd/system/gpuvet-*.service \
-		$(addprefix sbin/gpuvet-,healthcheck prolog epilog) $(addprefix share/,doc/gpuvet man/man[158]/gpuvet* \
+		$(addprefix sbin/gpuvet-,healthcheck prolog epilog) $(addprefix share/,gpuvet doc/gpuvet man/man[158]/gpuvet* \
 		bash-completion/completions/gpuvet fish/vendor_completions.d/gpuvet.fish zsh/site-functions/_gpuvet)
 
 deb rpm: all
@@ -86,6 +86,22 @@ check:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --workspace $(LINK_SLURM:%=--exclude %) --all-targets -- -D warnings
 	$(CARGO) test --locked --workspace $(LINK_SLURM:%=--exclude %) --exclude gpuvet-lab --quiet
+
+PYTHON_TOOLS := $(TARGET)/python-tools
+PYTHON_TESTS := -B -m unittest discover --start-directory python/tests
+$(PYTHON_TOOLS)/ready: python/requirements-dev.txt
+	@python3 -c 'import ensurepip' 2>/dev/null || $(SUDO) tests/lab/install-tools.sh
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+check-python: $(PYTHON_TOOLS)/ready
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir $(PYTHON_TOOLS)/mypy-cache python/gpuvet
+	$(PYTHON_TOOLS)/bin/python $(PYTHON_TESTS)
+	$(PYTHON_TOOLS)/bin/pip install --quiet --upgrade --target $(PYTHON_TOOLS)/installed ./python
+	diff --recursive --exclude __pycache__ python/gpuvet $(PYTHON_TOOLS)/installed/gpuvet
 
 SEED ?= 1
 NODES ?= 1000
@@ -110,7 +126,7 @@ IN_LAB = $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_BUILT=$(LAB_BUILT) GPUVET_CORPUS=$
 	GPUVET_OTHER_LAB=$(TARGET)/lab/$(OTHER_SLURM) $(if $(KEEP),GPUVET_KEEP_LAB=1) $(if $(JITTER),GPUVET_JITTER=$(JITTER))
 CARGO_TEST = $(CARGO) test --locked --workspace --config 'target."cfg(all())".runner="$(IN_LAB)"'
 
-LAB_GOALS := demo lab lint test-commands test-cluster test-install test-upgrade test-vm soak bench lab-build
+LAB_GOALS := demo lab lint test-commands test-cluster test-install test-upgrade test-recipes test-vm soak bench lab-build
 $(LAB_GOALS): SLURM_PREFIX = /usr
 $(LAB_GOALS): export SLURM_SYSROOT = $(LAB)/root
 $(LAB_GOALS): SLURM_ETC = /etc/slurm
@@ -144,12 +160,12 @@ lab: lab-build
 BY_RELEASE := admins:: doctor:: expedite:: goodput_job_kinds:: installation:: packages:: prolog:: recovery:: repairs:: running_jobs:: \
 	goodput_suspension:: live_view:: power_saving:: sites:: slurm_settings:: slurm_upgrade::
 
-test: check lint check-arm test-commands
+test: check check-python lint check-arm test-commands
 	$(MAKE) --no-print-directory test-cluster SLURM=22.05 TESTS="$(BY_RELEASE)"
 	$(MAKE) --no-print-directory test-cluster SLURM=26.05 TESTS="$(BY_RELEASE)"
 	$(MAKE) --no-print-directory test-cluster SLURM=24.11
 
-test-all: check lint check-arm test-commands
+test-all: check check-python lint check-arm test-commands
 	for release in $(RELEASES); do $(MAKE) --no-print-directory test-cluster SLURM=$$release || exit; done
 
 # conda-forge has cargo-deny ready built. Without micromamba it is compiled once, which takes some minutes.
@@ -190,6 +206,21 @@ test-cluster: other-build lab-build
 	@command -v rpmbuild >/dev/null || $(SUDO) tests/lab/install-tools.sh rpm
 	$(CARGO_TEST) --test cluster -- --test-threads=4 $(if $(filter 22.05,$(SLURM)),--skip newer_slurm) \
 		$(if $(filter-out 26.05,$(SLURM)),--skip expedite::) $(TESTS)
+
+# The manual's recipes, with conda-forge's programs. The lab has them in its /usr/local.
+RECIPES := $(TARGET)/recipes
+FROM_CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge
+$(RECIPES)/ready:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, to get PyTorch and Apptainer."; exit 1; }
+	rm -rf $(@D)
+	$(FROM_CONDA_FORGE) --prefix $(@D)/oldest-python python=3.6
+	$(FROM_CONDA_FORGE) --prefix $(@D)/local --relocate-prefix /usr/local pytorch-cpu=2.14 numpy apptainer=1.4
+	touch $@
+
+test-recipes: IN_LAB += GPUVET_RECIPES=$(RECIPES)/local
+test-recipes: lab-build $(RECIPES)/ready
+	$(RECIPES)/oldest-python/bin/python $(PYTHON_TESTS)
+	$(CARGO_TEST) --test cluster -- --ignored --test-threads=1 $(or $(TESTS),recipes::)
 
 # The last release. It is built once, without optimisation, from this repository's history.
 # Its `gpuvet manual` would trip a debug assertion of clap's, which its release build does not have.

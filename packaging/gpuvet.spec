@@ -37,5 +37,6 @@ cp -a %{gpuvet_root}/. %{buildroot}
 /usr/share/bash-completion/completions/gpuvet
 /usr/share/fish/vendor_completions.d/gpuvet.fish
 /usr/share/zsh/site-functions/_gpuvet
+/usr/share/gpuvet
 /usr/share/man/man[158]/gpuvet*
 %doc /usr/share/doc/gpuvet

@@ -20,6 +20,8 @@ mkdir -p "$stage/share/doc/gpuvet" "$stage/lib/systemd/system"
 cp -r "$source"/{{README,CHANGELOG,CONTRIBUTING,SECURITY}.md,LICENSE-*,conf,docs} \
     "$stage/share/doc/gpuvet"
 install -D -m 644 -t "$stage/share/doc/gpuvet/model/data" "$source"/model/data/*
+install -D -m 644 -t "$stage/share/gpuvet/python" "$source/python/pyproject.toml"
+install -D -m 644 -t "$stage/share/gpuvet/python/gpuvet" "$source"/python/gpuvet/{*.py,py.typed}
 for file in "$stage"/share/doc/gpuvet/conf/*.{conf,service}; do
     text=$(<"$file")
     text=${text//, with your PREFIX in place of \/usr\/local/}

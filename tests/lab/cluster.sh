@@ -27,12 +27,16 @@ make_devices() {
     mknod -m 666 "$1/null" c 1 3
     mknod -m 666 "$1/zero" c 1 5
     mknod -m 666 "$1/full" c 1 7
+    mknod -m 666 "$1/random" c 1 8
     mknod -m 666 "$1/urandom" c 1 9
     mknod -m 666 "$1/tty" c 5 0
     mkdir -m 1777 "$1/shm" "$1/pts"
     mount -t devpts -o newinstance,ptmxmode=666 devpts "$1/pts"
     ln -s pts/ptmx "$1/ptmx"
     ln -s /proc/self/fd "$1/fd"
+    ln -s fd/0 "$1/stdin"
+    ln -s fd/1 "$1/stdout"
+    ln -s fd/2 "$1/stderr"
 }
 
 start_syslog() {

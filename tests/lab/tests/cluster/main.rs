@@ -48,6 +48,7 @@ mod pause;
 mod power_saving;
 mod privileges;
 mod prolog;
+mod recipes;
 mod recovery;
 mod release_upgrade;
 mod repairs;

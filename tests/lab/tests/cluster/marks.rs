@@ -1,5 +1,6 @@
-//! `gpuvet mark`.
+//! `gpuvet mark`, and the Python package.
 
+use std::fs;
 use std::os::unix::net::UnixDatagram;
 
 use gpuvet_lab::{Lab, Spec};
@@ -95,4 +96,73 @@ fn a_mark_that_finds_no_room_is_refused_and_the_next_one_counts() {
     assert!(mark("checkpoint").status.success());
     lab.finish(&job);
     lab.comment(&job).assert_has("checkpoint=mark");
+}
+
+/// It marks a checkpoint while no watcher runs, and later its last step and nothing else.
+const TRAINING: &str = "
+import os, time, gpuvet
+def wait_for(name):
+    print('waiting for', name, flush=True)
+    while not os.path.exists(name):
+        time.sleep(0.05)
+wait_for('killed')
+gpuvet.mark_checkpoint()
+time.sleep(3)
+wait_for('restarted')
+for number in range(1, 2001):
+    gpuvet.mark_step(number, 0.5 if number == 2000 else float('nan'))
+";
+
+/// As in a container: only the socket's directory is mounted, and the network is another.
+const CONTAINED: &str = "
+mkdir /tmp/kept
+mount --bind /run/gpuvet.jobs /tmp/kept
+mount -t tmpfs none /run
+mkdir /run/gpuvet.jobs
+mount --bind /tmp/kept /run/gpuvet.jobs
+export PYTHONPATH=/opt/gpuvet/share/gpuvet/python
+python3 train.py && python3 -m gpuvet
+";
+
+#[test]
+fn python_marks_from_a_container_outlast_the_watcher_at_any_site() {
+    let lab = Lab::start(&Spec {
+        config: "paths.runtime = '/run/elsewhere'",
+        ..crate::without_health_check()
+    });
+    let n1 = lab.node("n1");
+    n1.load([90; 4]);
+    lab.sh("chmod 600 /etc/gpuvet/gpuvet.toml");
+    fs::write(lab.path("work/train.py"), TRAINING).unwrap();
+    lab.script("contained", CONTAINED);
+    let script = "gpuvet mark step 0 && unshare --map-root-user --mount --net contained";
+    let job = lab.submit("--gpus=1", script);
+
+    lab.wait_for_output(&job, "waiting for killed");
+    n1.sh("flock /run/elsewhere/pass.lock pkill -KILL gpuvet-watcher
+           flock /run/elsewhere/watcher.lock touch /lab/work/killed");
+    lab.wait_for_output(&job, "waiting for restarted");
+    let away_until: u64 = lab.sh("date +%s").parse().unwrap();
+    n1.health_check();
+    n1.sh("until socat -u /dev/null UNIX-CONNECT:/run/elsewhere.sock,type=2; do sleep 0.05; done");
+    lab.sh("touch restarted");
+
+    let comment = lab.comment(&job);
+    assert_eq!(
+        lab.sacct(&job, "state"),
+        ["COMPLETED"],
+        "{}",
+        lab.output(&job)
+    );
+    comment.assert_has("checkpoint=mark");
+    assert!(
+        comment.get("steps").unwrap().ends_with(":2000:0.5"),
+        "{comment:?}"
+    );
+
+    let start = lab.sh(&format!(
+        "SLURM_TIME_FORMAT=%s sacct -XPn -j {job} -o start"
+    ));
+    let marked = start.parse::<u64>().unwrap() + comment.number("checkpoint_s") as u64;
+    assert!(marked < away_until, "it keeps its own time: {comment:?}");
 }

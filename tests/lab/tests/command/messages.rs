@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use gpuvet_diag::local::load::{Line, Plan};
-use gpuvet_engine::job_socket::JobRequest;
+use gpuvet_engine::job_socket::{self, JobRequest};
 use gpuvet_engine::outbox::{Stored, ToHub};
+use gpuvet_lab::manual::Page;
 use gpuvet_lab::snapshot::shape;
 use gpuvet_lab::{Standalone, wait_for};
 use gpuvet_model::goodput::{Attempt, Record, Sample};
@@ -231,6 +232,30 @@ fn a_watcher_answers_every_stored_request_of_a_job() {
         &watcher.ask(&json!({"job": 99, "ask": "summary"})),
         &refused,
     );
+}
+
+/// The Python package's tests hold it to the same lines.
+#[test]
+fn a_watcher_takes_the_marks_that_the_manual_shows() {
+    let page = Page::read("docs/reference/formats.md");
+    let (_, section) = page.text.split_once("## Marks").unwrap();
+    let shown: Vec<&str> = section.lines().filter(|it| it.starts_with('{')).collect();
+    assert_eq!(shown.len(), 3);
+
+    let watcher = Watcher::start();
+    for line in shown {
+        let mut mark: Value = serde_json::from_str(line).unwrap();
+        assert_round_trip::<job_socket::Request>(&mark);
+
+        mark["at"] = json!(u64::MAX);
+        mark["from_a_later_package"] = json!(true);
+        assert_eq!(watcher.ask(&mark), json!({"Ok": ""}));
+        mark["at"] = json!(0);
+        assert_eq!(
+            watcher.ask(&mark),
+            json!({"Err": "that was before job 4 began"})
+        );
+    }
 }
 
 #[test]

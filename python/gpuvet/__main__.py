@@ -1,0 +1,29 @@
+"""`python -m gpuvet` says whether marks from here reach gpuvet, since they fail in silence."""
+
+import socket
+import sys
+
+from . import _wire
+
+_COULD_NOT_RUN = 3
+
+
+def main() -> int:
+    """Sends nothing. Returns the exit status."""
+    job = _wire.job_id()
+    if job is None:
+        print("gpuvet: SLURM_JOB_ID names no job, so marks do nothing", file=sys.stderr)
+        return _COULD_NOT_RUN
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            _wire.connect(sender)
+            print(f"gpuvet: marks of job {job} go to {sender.getpeername()}")
+    except OSError as error:
+        advice = "In a container, mount /run/gpuvet.jobs"
+        print(f"gpuvet: marks of job {job} reach no watcher: {error}. {advice}", file=sys.stderr)
+        return _COULD_NOT_RUN
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
