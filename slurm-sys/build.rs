@@ -16,7 +16,7 @@ const FUNCTIONS: [&str; 10] = [
     "slurm_list_(create|append|count|destroy|next|iterator_create|iterator_destroy)",
     "slurmdb_connection_(get|commit|close)",
     "slurmdb_(jobs_get|job_modify|tres_get|qos_get)",
-    "spank_(option_register|option_getopt|get_item|remote|unsetenv)",
+    "spank_(option_register|option_getopt|get_item|remote|getenv|setenv|unsetenv)",
 ];
 /// A package may be installed beside a Slurm that was packaged or built in another way.
 const OTHER_PREFIXES: [&str; 3] = ["/usr", "/usr/local", "/opt/slurm"];

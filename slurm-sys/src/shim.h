@@ -49,6 +49,7 @@ EXPOSE(JOBCOND_FLAG_NO_WHOLE_HETJOB);
 EXPOSE(JOBCOND_FLAG_NO_DEFAULT_USAGE);
 EXPOSE(SLURMDB_JOB_FLAG_NOTSET);
 EXPOSE(ESLURM_INVALID_JOB_ID);
+EXPOSE(ESPANK_ENV_NOEXIST);
 
 /* Exported by every release, but in no public header. */
 int slurm_forward_data(char **nodelist, char *address, uint32_t len, const char *data);

@@ -8,12 +8,14 @@ use std::{mem, panic, ptr};
 
 use gpuvet_model::config::job_options::{self, JobOptions};
 use gpuvet_model::install::release::Release;
+use gpuvet_model::types::id::JobId;
 use slurm_sys::spank_t;
 
+use crate::environment::Environment;
 use crate::option::GivenOption;
 use crate::program::Installation;
 use crate::step::{self, Step};
-use crate::{Answer, Result, job, syslog};
+use crate::{Answer, Result, job, ras_address, syslog};
 
 /// The name under which Slurm lists the plugin and its options.
 #[unsafe(export_name = "plugin_name")]
@@ -47,7 +49,9 @@ const FAILURE: c_int = -1;
 
 /// How sbatch hands the option on to each srun in the script, which would print a summary of its
 /// own.
-const INHERITED_SUMMARY: &CStr = c"SLURM_SPANK__SLURM_SPANK_OPTION_gpuvet_gpuvet_summary";
+const INHERITED_SUMMARY: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpuvet_gpuvet_summary";
+/// Linux starts no program with a longer variable.
+const LONGEST_VARIABLE: usize = 128 << 10;
 
 /// Exports each function under the name by which Slurm looks it up.
 macro_rules! hooks {
@@ -97,8 +101,9 @@ fn job_epilog(_: &Spank, installation: &Installation) -> Result<Answer> {
 fn init_post_opt(spank: &Spank, installation: &Installation) -> Result<Answer> {
     if let Some(step) = spank.users_step() {
         if step.is_batch {
-            spank.unset(INHERITED_SUMMARY);
+            spank.unset(INHERITED_SUMMARY)?;
         }
+        ras_address::set(spank, JobId(step.job))?;
         step::begin(installation, &step)?;
     }
     Ok(Answer::Accept)
@@ -250,12 +255,52 @@ impl Spank {
             local_tasks: number(slurm_sys::S_JOB_LOCAL_TASK_COUNT)?,
         })
     }
+}
 
-    /// Takes a variable out of the step's environment.
-    fn unset(&self, variable: &CStr) {
-        // SAFETY: the handle is valid, and the name is a C string.
-        unsafe { slurm_sys::spank_unsetenv(self.0, variable.as_ptr()) };
+/// These work only in slurmstepd.
+impl Environment for Spank {
+    fn get(&self, name: &str) -> Result<Option<String>> {
+        let variable = c_string(name)?;
+        let mut value = vec![0; LONGEST_VARIABLE];
+        let room = value.len() as c_int;
+        // SAFETY: the handle is valid, the name is a C string, and `value` has that much room.
+        let status =
+            unsafe { slurm_sys::spank_getenv(self.0, variable.as_ptr(), value.as_mut_ptr(), room) };
+        if status == slurm_sys::GPUVET_ESPANK_ENV_NOEXIST {
+            return Ok(None);
+        }
+        succeeded(status, "read", name)?;
+        // SAFETY: on success, Slurm has copied a C string there.
+        Ok(Some(unsafe { text(value.as_ptr()) }))
     }
+
+    fn set(&self, name: &str, value: &str) -> Result<()> {
+        const OVERWRITE: c_int = 1;
+        let (variable, value) = (c_string(name)?, c_string(value)?);
+        // SAFETY: the handle is valid, and Slurm copies both C strings.
+        let status = unsafe {
+            slurm_sys::spank_setenv(self.0, variable.as_ptr(), value.as_ptr(), OVERWRITE)
+        };
+        succeeded(status, "set", name)
+    }
+
+    fn unset(&self, name: &str) -> Result<()> {
+        let variable = c_string(name)?;
+        // SAFETY: the handle is valid, and the name is a C string.
+        let status = unsafe { slurm_sys::spank_unsetenv(self.0, variable.as_ptr()) };
+        succeeded(status, "unset", name)
+    }
+}
+
+fn succeeded(status: slurm_sys::spank_err_t, verb: &str, variable: &str) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        _ => Err(format!("cannot {verb} {variable}: Slurm's error {status}")),
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|error| error.to_string())
 }
 
 /// Copies a C string. Null gives an empty one.

@@ -1,11 +1,13 @@
 //! `gpuvet.so`, the SPANK plugin. It lives inside Slurm's processes, so all that it does is take
 //! options and run programs, each with a deadline.
 
+mod environment;
 #[allow(unsafe_code)]
 mod ffi;
 mod job;
 mod option;
 mod program;
+mod ras_address;
 mod step;
 mod syslog;
 

@@ -7,6 +7,7 @@ pub mod leftovers;
 pub mod note;
 pub mod orders;
 pub mod orphans;
+mod ras_address;
 mod start;
 
 pub use end::end;

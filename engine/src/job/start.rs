@@ -14,7 +14,7 @@ use gpuvet_model::readings::job::{Harm, Job};
 use gpuvet_model::types::id::JobId;
 use tracing::{error, warn};
 
-use super::{gpus, note};
+use super::{gpus, note, ras_address};
 use crate::background::report;
 use crate::pass::{self, Pass, Progress, Trigger};
 use crate::{Context, outbox, refusal, state};
@@ -208,5 +208,7 @@ fn store(context: &Context, mut job: Job, health: &NodeHealth, refusal: Option<&
             "job {} will have no goodput from this node: {error}",
             job.id
         );
+        return;
     }
+    report(ras_address::request_if_shared(context, job.id));
 }

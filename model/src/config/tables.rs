@@ -118,6 +118,9 @@ section! {
         gpm: bool = true,
         /// Write stalls, and advice about faults, to the job's output.
         tell_users: bool = true,
+        /// Ask NCCL in a hung job which rank the others wait for, and give jobs that share a node
+        /// their own NCCL_RAS_ADDR for that.
+        ask_nccl: bool = true,
         /// How often to read a job's --gpuvet-checkpoint path.
         #[serde(with = "span")]
         checkpoint_poll: Duration = Duration::from_mins(1),

@@ -10,6 +10,7 @@ mod impact;
 mod inputs;
 mod note;
 mod orders;
+pub mod ras_address;
 mod rationale;
 mod restart;
 mod words;

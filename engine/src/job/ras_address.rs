@@ -1,0 +1,30 @@
+//! Has the plugin give a job its own address for NCCL's RAS, if another job may have the usual one.
+
+use std::fs;
+
+use anyhow::{Context as _, Result};
+use gpuvet_model::jobs::ras_address::request_file;
+use gpuvet_model::readings::job::Job;
+use gpuvet_model::types::id::JobId;
+
+use crate::Context;
+
+/// Call this once the job is stored. Of two jobs that start together, one then sees the other.
+pub(super) fn request_if_shared(context: &Context, id: JobId) -> Result<()> {
+    if !context.config.goodput.ask_nccl {
+        return Ok(());
+    }
+    let is_neighbour =
+        |job: &Job| job.id != id && job.end.is_none() && job.started.boot == context.boot;
+    let jobs = context.store(|store| store.jobs())?;
+    if !jobs.iter().any(|(_, job)| is_neighbour(job)) {
+        return Ok(());
+    }
+    let file = request_file(&context.config.paths.runtime, id);
+    fs::write(&file, "").with_context(|| format!("job {id}: cannot write {}", file.display()))
+}
+
+pub(super) fn remove_request(context: &Context, id: JobId) {
+    // A job that began alone has none.
+    let _ = fs::remove_file(request_file(&context.config.paths.runtime, id));
+}
