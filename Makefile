@@ -126,7 +126,7 @@ IN_LAB = $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_BUILT=$(LAB_BUILT) GPUVET_CORPUS=$
 	GPUVET_OTHER_LAB=$(TARGET)/lab/$(OTHER_SLURM) $(if $(KEEP),GPUVET_KEEP_LAB=1) $(if $(JITTER),GPUVET_JITTER=$(JITTER))
 CARGO_TEST = $(CARGO) test --locked --workspace --config 'target."cfg(all())".runner="$(IN_LAB)"'
 
-LAB_GOALS := demo lab lint test-commands test-cluster test-install test-upgrade test-recipes test-vm soak bench lab-build
+LAB_GOALS := demo lab lint test-commands test-cluster test-install test-nccl test-upgrade test-recipes test-vm soak bench lab-build
 $(LAB_GOALS): SLURM_PREFIX = /usr
 $(LAB_GOALS): export SLURM_SYSROOT = $(LAB)/root
 $(LAB_GOALS): SLURM_ETC = /etc/slurm
@@ -333,6 +333,18 @@ JOBS ?= 1000
 soak: IN_LAB += SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED)
 soak: lab-build
 	$(CARGO_TEST) --test cluster -- --nocapture soak::$(TESTS)
+
+# NCCL's real RAS runs with no GPU. The test's offsets are those of this release, for x86_64.
+NCCL := $(TARGET)/nccl-2.32.7
+NCCL_LIBRARY := $(NCCL)/nvidia/nccl/lib/libnccl.so.2
+$(NCCL_LIBRARY):
+	python3 -m pip install --quiet --no-deps --target $(NCCL) nvidia-nccl-cu12==2.32.7
+
+.PHONY: test-nccl
+test-nccl: IN_LAB += NCCL_LIBRARY=$(NCCL_LIBRARY)
+test-nccl: lab-build $(NCCL_LIBRARY)
+	@test $(HOST_ARCH) = x86_64 || { echo "This runs only on x86_64."; exit 1; }
+	$(CARGO_TEST) --test nccl -- --test-threads=1 $(TESTS)
 
 MINUTES ?= 10
 fuzz:

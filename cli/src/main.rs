@@ -21,8 +21,8 @@ use gpuvet_slurm::Slurm;
 
 use commands::{
     answer, check, detach, diag, diag_link, doctor, drill, fleet, gpu, hub, job, keep_evidence,
-    manual, mark, metrics, notify, pause, relearn, report, rma, scan, setup, silence, size, spares,
-    tend, view_job, watcher_config, why,
+    look_into_stall, manual, mark, metrics, notify, pause, relearn, report, rma, scan, setup,
+    silence, size, spares, tend, view_job, watcher_config, why,
 };
 use output::Output;
 
@@ -87,6 +87,9 @@ enum Command {
     /// For the watcher: keep the evidence of a hardware drain
     #[command(hide = true)]
     KeepEvidence,
+    /// For the watcher: find the rank that a hung job waits for, and tell of it
+    #[command(hide = true)]
+    LookIntoStall,
     /// For the watcher: give a job's live view to the user who has asked for it
     #[command(hide = true)]
     ViewJob { job: JobId, asker: u32 },
@@ -103,6 +106,9 @@ enum Command {
         watch: bool,
         #[command(flatten)]
         list: job::list::Arguments,
+        /// Ask NCCL in the running job now which rank is behind. A query can crash the job
+        #[arg(long, requires = "id", conflicts_with_all = ["watch", "list"])]
+        ask_nccl: bool,
     },
     /// From inside a job: report a checkpoint or a training step
     Mark(mark::Arguments),
@@ -208,10 +214,11 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
         Command::Job { .. } | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
             Context::discover_or_default::<Slurm>(config)
         }
-        Command::Answer | Command::KeepEvidence | Command::ViewJob { .. } => {
-            Context::discover::<Slurm>(config)
-        }
-        Command::WatcherConfig => Context::discover::<Slurm>(config),
+        Command::Answer
+        | Command::KeepEvidence
+        | Command::LookIntoStall
+        | Command::ViewJob { .. }
+        | Command::WatcherConfig => Context::discover::<Slurm>(config),
         Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
             Context::discover::<Slurm>(config).inspect(warn_of_config_mistake)
         }
@@ -245,9 +252,16 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Why { nodes } => why::run(&context, nodes.as_deref()),
         Command::Answer => answer::run(&context),
         Command::KeepEvidence => keep_evidence::run(&context),
+        Command::LookIntoStall => look_into_stall::run(&context),
         Command::ViewJob { job, asker } => view_job::run(&context, job, asker),
         Command::RelayViews => job::relay(&context),
-        Command::Job { id, watch, list } => match id {
+        Command::Job {
+            id,
+            watch,
+            list,
+            ask_nccl,
+        } => match id {
+            Some(id) if ask_nccl => job::ask_nccl(&context, &id),
             Some(id) => job::run(&context, &id, watch, as_json),
             None => job::list::run(&context, &list),
         },

@@ -26,7 +26,7 @@ pub enum ToHub<P> {
     /// From `gpuvet doctor`, to see that the hub listens.
     Ping,
     /// A node's account of a job, for the hub's merger.
-    Record(Record),
+    Record(Box<Record>),
     /// A node's oldest messages.
     Posts {
         /// The sender.

@@ -326,6 +326,7 @@ pub fn job(from: f64, to: f64) -> Job {
         started: moment(from),
         end,
         fault: None,
+        hung_rank: None,
         unidentified: None,
     }
 }

@@ -11,6 +11,7 @@ use gpuvet_model::goodput::{Owner, Sample};
 use gpuvet_model::live::{JobProcess, Rank, own_ranks};
 use gpuvet_model::readings::allocation::Portion;
 use gpuvet_model::readings::job::Job;
+use gpuvet_model::types::id::JobId;
 
 use crate::job_tasks::ProcessTree;
 use crate::process::{ProcessHandle, Status};
@@ -28,7 +29,7 @@ pub fn read(
     let procfs = &config.paths.procfs;
     let on_gpus = sample.map(|sample| gpus_by_process(procfs, job, sample));
     let on_gpus = on_gpus.unwrap_or_default();
-    let mut others = ProcessTree::new(procfs, &config.paths.sysfs).processes_of(job.id);
+    let mut others = pids(config, job.id);
     others.retain(|pid| !on_gpus.contains_key(pid));
 
     let all = (on_gpus.into_iter()).chain(others.into_iter().map(|pid| (pid, Vec::new())));
@@ -39,6 +40,11 @@ pub fn read(
         .collect();
     read_ranks(procfs, &mut found, deadline);
     own_ranks(&found)
+}
+
+/// The ids of all of the job's processes.
+pub fn pids(config: &Config, job: JobId) -> Vec<u32> {
+    ProcessTree::new(&config.paths.procfs, &config.paths.sysfs).processes_of(job)
 }
 
 /// The numbers of the job's GPUs that each of its processes has open.
@@ -110,7 +116,7 @@ mod tests {
     use std::time::Duration;
 
     use gpuvet_model::goodput::{GpuProcess, GpuSample};
-    use gpuvet_model::types::id::{GpuUuid, JobId};
+    use gpuvet_model::types::id::GpuUuid;
     use rustix::fs::{CWD, Mode, mkfifoat};
     use serde_json::json;
 

@@ -9,5 +9,7 @@ pub mod host;
 pub mod job_processes;
 mod job_tasks;
 pub mod kernel_log;
+pub mod nccl;
 pub mod process;
 pub mod store;
+pub mod user;

@@ -99,6 +99,13 @@ impl<'a> ProcessHandle<'a> {
         self.read("uid_map").is_some_and(|map| Some(map) != ours)
     }
 
+    /// A variable that it was started with. This blocks as [`Self::origin`] does.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let environment = self.read("environ")?;
+        let mut variables = environment.split('\0').filter_map(|it| it.split_once('='));
+        variables.find_map(|(key, value)| (key == name).then(|| value.into()))
+    }
+
     /// Sends SIGKILL to this very process, and never to a later one with its id.
     pub fn kill(&self) -> io::Result<()> {
         Ok(pidfd_send_signal(&self.directory, Signal::KILL)?)

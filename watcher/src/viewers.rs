@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gpuvet_engine::job_socket::BUSY;
+use gpuvet_engine::live::hung_rank;
 use gpuvet_engine::{Context, programs};
 use gpuvet_model::types::id::JobId;
 use gpuvet_os::child::Run;
@@ -14,7 +15,7 @@ use gpuvet_os::child::Run;
 const AT_ONCE: usize = 2;
 /// Each child counts for at least this long, since it makes work for all of the job's nodes.
 const LEAST_TIME: Duration = Duration::from_millis(500);
-const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = hung_rank::TIMEOUT.saturating_add(Duration::from_secs(30));
 
 /// The threads that wait for those children, each with the user who has asked.
 #[derive(Default)]

@@ -15,6 +15,7 @@ pub mod hub;
 mod hub_reload;
 pub mod job;
 pub mod keep_evidence;
+pub mod look_into_stall;
 pub mod manual;
 pub mod mark;
 pub mod metrics;

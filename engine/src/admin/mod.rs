@@ -16,6 +16,7 @@ mod why;
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
+use crate::job::hang_report;
 use crate::{Context, cases, live, notify, state};
 
 pub use cluster::Cluster;
@@ -41,6 +42,11 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
         AdminRequest::Cases(request) => AdminAnswer::Cases(cases::answer(context, request)?),
         AdminRequest::Job(question) => {
             AdminAnswer::Job(Box::new(live::node_view(context, question.job)?))
+        }
+        AdminRequest::AskNccl(job) => AdminAnswer::Nccl(live::hung_rank::ask_here(context, job)?),
+        AdminRequest::KeepHangReport(job, report) => {
+            hang_report::keep(context, job, &report)?;
+            AdminAnswer::HangReportKept
         }
         AdminRequest::Relearn => {
             relearn(context)?;

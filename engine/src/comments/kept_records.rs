@@ -91,7 +91,7 @@ pub fn answer(
     for received in context.store(|store| store.received(job))? {
         let record = received.record;
         if let Some(hub) = &context.config.hub.node {
-            outbox::send(context, scheduler, hub, &ToHub::<()>::Record(record))?;
+            outbox::send(context, scheduler, hub, &ToHub::<()>::Record(record.into()))?;
         } else {
             let answer = Message::Record(record);
             message::send(context, scheduler, merger, &answer, scheduler_deadline())?;

@@ -7,7 +7,7 @@ use gpuvet_model::types::id::JobId;
 use gpuvet_node::store::Durability;
 use tracing::error;
 
-use super::{note, ras_address};
+use super::{hang_report, note, ras_address};
 use crate::background::report;
 use crate::pass::{self, Pass, Trigger};
 use crate::watcher_client::launch;
@@ -32,6 +32,7 @@ pub fn end(context: &Context, id: JobId) -> Pass {
         job.checked()
     });
     note::remove(context, id);
+    hang_report::remove(context, id);
     ras_address::remove_request(context, id);
     pass
 }

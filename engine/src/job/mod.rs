@@ -2,6 +2,7 @@
 
 mod end;
 mod gpus;
+pub mod hang_report;
 mod late_answer;
 pub mod leftovers;
 pub mod note;

@@ -176,6 +176,7 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
         started: context.now(),
         end: None,
         fault: None,
+        hung_rank: None,
         unidentified: None,
     };
     if job.unknown_devices() > 0 {

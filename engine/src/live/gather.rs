@@ -9,7 +9,7 @@ use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::id::JobId;
 
-use super::node;
+use super::{hung_rank, node};
 use crate::Context;
 use crate::admin::Cluster;
 
@@ -22,7 +22,7 @@ pub fn gather(context: &Context, job: JobId, timeout: Duration) -> Result<JobVie
     gather_from(
         &mut Cluster::read(context)?,
         &nodes,
-        &Question { job },
+        &Question::about(job),
         timeout,
     )
 }
@@ -53,6 +53,9 @@ pub fn gather_from(
             _ => ("it gave no view of the job".into(), false),
         };
         view.silent.push(SilentNode { node, why, is_dead });
+    }
+    if question.ask_nccl {
+        hung_rank::add_new_report(cluster, question.job, &mut view);
     }
     Ok(view)
 }

@@ -4,9 +4,11 @@
 //! [`gather`]s a [`node_view`] from each of the job's nodes.
 
 mod gather;
+pub mod hung_rank;
 mod node;
 mod processes;
 pub mod relay;
+pub mod stall;
 
 pub use gather::{TIMEOUT, gather, gather_from};
 pub use node::{answer, node_view};

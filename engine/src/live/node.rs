@@ -13,6 +13,7 @@ use gpuvet_node::addresses;
 use gpuvet_node::gpu::WantedGpu;
 
 use super::processes;
+use crate::job::hang_report;
 use crate::job_socket::{self, JobRequest};
 use crate::{Context, state};
 
@@ -21,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// This node's view of a job. It is for root, in a child of the watcher.
 pub fn node_view(context: &Context, job: JobId) -> Result<NodeView> {
-    answer(context, &Question { job }, PATIENCE)
+    answer(context, &Question::about(job), PATIENCE)
 }
 
 /// As [`node_view`]. What cannot be read of the processes `within` that time is left out.
@@ -55,6 +56,7 @@ pub fn answer(context: &Context, question: &Question, within: Duration) -> Resul
         fault: fault(&health, &job),
         hours: Hours::of(&so_far),
         unjudged: Unjudged::of(&so_far),
+        nccl: hang_report::read(context, job.id),
     })
 }
 

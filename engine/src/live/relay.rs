@@ -17,7 +17,7 @@ use rustix::net::sockopt::socket_peercred;
 use serde::{Deserialize, Serialize};
 
 use super::gather::{TIMEOUT, gather_from};
-use super::node;
+use super::{hung_rank, node};
 use crate::Context;
 use crate::admin::Cluster;
 use crate::job_socket::{self, BUSY, JobRequest};
@@ -72,7 +72,7 @@ pub fn ask(context: &Context, question: &Question) -> Result<String> {
         // Anyone on the node can connect.
         let (mut stream, _) = listener.accept()?;
         if socket_peercred(&stream)?.uid.as_raw() == ROOT {
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(PATIENCE + hung_rank::time_for(question)))?;
             let mut answer = String::new();
             stream.read_to_string(&mut answer)?;
             return Ok(answer);

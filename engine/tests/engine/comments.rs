@@ -43,6 +43,7 @@ fn receive_record(node: &Node, from: &str) {
         checkpoints: Vec::new(),
         steps: Vec::new(),
         fault: None,
+        hung_rank: None,
         stops: Default::default(),
         stall_after: None,
     };

@@ -208,6 +208,7 @@ impl Node {
             started: context.now(),
             end: None,
             fault: None,
+            hung_rank: None,
             unidentified: None,
         };
         context.store(|store| store.add_job(&job)).unwrap();

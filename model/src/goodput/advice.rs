@@ -162,8 +162,11 @@ fn idling(hours: &Hours, comments: &[&Comment]) -> Waste {
 }
 
 fn stalling(hours: &Hours, comments: &[&Comment]) -> Waste {
-    let remedy = match worst_straggler(comments) {
-        Some((gpu, cause)) if cause == Cause::Absent.name() => {
+    let mut named = comments.iter().filter_map(|it| it.hung_rank.as_deref());
+    let hung_rank = named.next_back().and_then(|it| it.split_once(['@', ':']));
+    let remedy = match (hung_rank, worst_straggler(comments)) {
+        (Some((rank, _)), _) => format!("see why rank {rank} held the others up"),
+        (None, Some((gpu, cause))) if cause == Cause::Absent.name() => {
             format!("see why the rank on {gpu} never joined the others")
         }
         _ => "set a timeout on its collectives".into(),

@@ -67,6 +67,8 @@ pub struct Comment {
     pub first_work_s: Option<u64>,
     /// When the first stall began.
     pub stall_s: Option<u64>,
+    /// The rank that the latest stall waited for, as `5@node:GPU1:pid394:behind`, or `none`.
+    pub hung_rank: Option<String>,
     /// How the checkpoint to restart from is known.
     pub checkpoint: Option<Source>,
     /// When that checkpoint was saved.
@@ -212,6 +214,9 @@ impl Comment {
             unread.take_into(&mut comment.shared, "shared=", parse_percent);
             unread.take_into(&mut comment.first_work_s, "first_work_s=", parse_number);
             unread.take_into(&mut comment.stall_s, "stall_s=", parse_number);
+            unread.take_into(&mut comment.hung_rank, "hung_rank=", |text| {
+                Some(printable(text))
+            });
             unread.take_into(&mut comment.checkpoint, "checkpoint=", Source::from_name);
             unread.take_into(&mut comment.checkpoint_s, "checkpoint_s=", parse_number);
             if let Some(text) = unread.take("steps=")
@@ -419,6 +424,7 @@ impl fmt::Display for Comment {
         write_optional(f, "shared", self.shared.map(percent))?;
         write_optional(f, "first_work_s", self.first_work_s)?;
         write_optional(f, "stall_s", self.stall_s)?;
+        write_optional(f, "hung_rank", self.hung_rank.as_ref())?;
         write_optional(f, "checkpoint", self.checkpoint)?;
         write_optional(f, "checkpoint_s", self.checkpoint_s)?;
         if !self.steps.is_empty() {

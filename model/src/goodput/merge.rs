@@ -188,6 +188,11 @@ fn add_events(comment: &mut Comment, attempt: &Attempt, timeline: &Timeline, acc
         Some(account.stalls.first()?.start)
     });
 
+    // A wait that has ended with a checkpoint was no hang after all.
+    if comment.stall_s.is_some() {
+        comment.hung_rank = accounts.iter().find_map(|it| it.record.hung_rank.clone());
+    }
+
     if let Some(checkpoint) = timeline.safe_checkpoint {
         comment.checkpoint = Some(checkpoint.source);
         comment.checkpoint_s = Some(since_start(checkpoint.at));

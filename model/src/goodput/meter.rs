@@ -306,6 +306,7 @@ impl Meter {
             gpus,
             since: wall_time(job, quiet.start),
             watts: trend.watts,
+            has_worked: self.trends.iter().any(|trend| trend.worked.is_some()),
         })
     }
 
@@ -330,6 +331,7 @@ impl Meter {
             checkpoints: self.progress.checkpoints.clone(),
             steps: self.progress.steps.clone(),
             fault: job.fault.clone(),
+            hung_rank: job.hung_rank.clone(),
             stops: Box::new(self.stops.clone()),
             stall_after: self.stall_after,
         }

@@ -39,6 +39,9 @@ pub struct Record {
     pub steps: Vec<Step>,
     /// The worst fault that hit the job on this node.
     pub fault: Option<JobFault>,
+    /// The rank that its latest stall has waited for, as the comment names that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hung_rank: Option<String>,
     /// When all of the job's tasks on this node stood still.
     #[serde(default)]
     pub stops: Box<Stops>,

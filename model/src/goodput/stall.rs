@@ -42,6 +42,9 @@ pub struct Stall {
     pub since: UnixTime,
     /// The power that this one draws, if it tells.
     pub watts: Option<u32>,
+    /// Whether the job has done any work on this node. If not, it may still be starting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_worked: bool,
 }
 
 /// Whether one sample of a GPU looks like a hang.

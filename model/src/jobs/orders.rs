@@ -292,6 +292,7 @@ mod tests {
                 gpus: vec![2, 3],
                 since: at(since),
                 watts: Some(104),
+                has_worked: true,
             });
             let hung = JobUpdate {
                 node: "n2".into(),

@@ -4,6 +4,8 @@
 //! The command that has asked then [`judge`]s that.
 
 mod condition;
+mod hang_report;
+pub mod nccl;
 mod period;
 mod process;
 mod summary;
@@ -14,6 +16,7 @@ mod verdict;
 mod view;
 
 pub use condition::{Condition, JudgedGpu};
+pub use hang_report::{HangReport, HungRank, NcclVerdict};
 pub use period::{Period, WINDOW_S};
 pub use process::{JobProcess, Rank, own_ranks};
 pub use suspect::{Blame, Suspect};

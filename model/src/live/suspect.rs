@@ -91,6 +91,20 @@ pub(super) fn dead_node(job: &JobView) -> Option<Suspect> {
     })
 }
 
+/// The rank that NCCL has named. A fault of its GPU or its node is the better explanation.
+pub(super) fn hung_rank(job: &JobView) -> Option<Suspect> {
+    let hung = job.hang_report()?.hung_rank.as_ref()?;
+    let node = hung.host()?;
+    let is_its_own = |it: &Suspect| it.node == node && (it.gpu.is_none() || it.gpu == hung.gpu);
+    fault(job).filter(is_its_own).or(Some(Suspect {
+        node,
+        gpu: hung.gpu,
+        rank: Some(hung.rank),
+        blame: Blame::Unknown,
+        why: hung.why.clone(),
+    }))
+}
+
 /// An open fault that touches the job.
 pub(super) fn fault(job: &JobView) -> Option<Suspect> {
     job.nodes.iter().find_map(|node| {

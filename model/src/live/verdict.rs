@@ -18,6 +18,7 @@ pub struct Verdict<'a> {
 pub fn judge(job: &JobView) -> Verdict<'_> {
     let gpus = condition::judge_each(job);
     let suspect = suspect::dead_node(job)
+        .or_else(|| suspect::hung_rank(job))
         .or_else(|| suspect::fault(job))
         .or_else(|| suspect::stopped(&gpus))
         .or_else(|| suspect::absent(&gpus))

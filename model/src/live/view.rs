@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::JobProcess;
 use super::period::{self, Period, Periods};
+use super::{HangReport, JobProcess};
 use crate::goodput::{Hours, RecentGpu, Tally, Unjudged};
 use crate::types::id::JobId;
 
@@ -16,6 +16,18 @@ use crate::types::id::JobId;
 pub struct Question {
     /// The job's own id, also where it is a task of an array.
     pub job: JobId,
+    /// Whether to ask NCCL too which rank is behind, which can take two minutes.
+    pub ask_nccl: bool,
+}
+
+impl Question {
+    /// The plain question about a job.
+    pub fn about(job: JobId) -> Self {
+        Self {
+            job,
+            ..Self::default()
+        }
+    }
 }
 
 /// A running job on all of its nodes.
@@ -58,6 +70,8 @@ pub struct NodeView {
     pub hours: Hours,
     /// The buckets of that which may have more.
     pub unjudged: Unjudged,
+    /// What NCCL has said of the job's latest stall. Only its first node has that.
+    pub nccl: Option<HangReport>,
 }
 
 /// An open fault of a node.
@@ -121,6 +135,12 @@ impl GpuView {
 }
 
 impl NodeView {
+    /// Whether a process of the job has a GPU open here, and is not stopped.
+    pub fn has_running_rank(&self) -> bool {
+        let mut processes = self.processes.iter();
+        processes.any(|process| !process.gpus.is_empty() && !process.is_stopped)
+    }
+
     /// The process that works on this GPU. A rank often opens other ranks' GPUs too, so of several
     /// it is the one that has the fewest open.
     pub fn process_on(&self, gpu: u32) -> Option<&JobProcess> {
@@ -130,6 +150,15 @@ impl NodeView {
 }
 
 impl JobView {
+    /// What NCCL has said, unless the job has gone on since.
+    pub fn hang_report(&self) -> Option<&HangReport> {
+        let report = self.nodes.iter().find_map(|node| node.nccl.as_ref())?;
+        let gpus = self.nodes.iter().flat_map(|node| &node.gpus);
+        let hung_for = gpus.filter_map(|gpu| gpu.quiet_s).max();
+        // One with no age is new, and counts even if nothing hangs.
+        (report.age_s <= hung_for).then_some(report)
+    }
+
     /// Where the GPU time of this attempt has gone so far, on the nodes that have answered.
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::default();

@@ -15,8 +15,10 @@ use crate::health::new_silence::NewSilence;
 use crate::health::pause::{Pause, PauseOrder};
 use crate::health::silence::{EndedSilence, Silence};
 use crate::jobs::DecisionRecord;
-use crate::live::{NodeView, Question};
+use crate::live::nccl::{Diagnosis, NoAnswer};
+use crate::live::{HangReport, NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
+use crate::types::id::JobId;
 use crate::types::time::UnixTime;
 
 /// A question to a node, or a change to what it remembers.
@@ -53,6 +55,10 @@ pub enum AdminRequest {
     Cases(CaseRequest),
     /// Asks what a running job is doing there. It changes nothing.
     Job(Question),
+    /// Has the node ask a job's NCCL which rank is behind. That runs inside the job.
+    AskNccl(JobId),
+    /// Has a job's first node keep what NCCL has said, for the live view and the comment.
+    KeepHangReport(JobId, Box<HangReport>),
 }
 
 impl AdminRequest {
@@ -62,6 +68,7 @@ impl AdminRequest {
         match self {
             Self::TakeSilence(_) | Self::EndSilences(_) => true,
             Self::Evidence | Self::ListSilences | Self::Cases(_) | Self::Job(_) => false,
+            Self::AskNccl(_) | Self::KeepHangReport(..) => false,
             Self::AddSilence(_) | Self::RemoveSilence { .. } | Self::Relearn => true,
             Self::Notify { .. } | Self::Pause(_) => true,
         }
@@ -119,6 +126,10 @@ pub enum AdminAnswer {
     Cases(CaseAnswer),
     /// The answer to [`AdminRequest::Job`].
     Job(Box<NodeView>),
+    /// The answer to [`AdminRequest::AskNccl`].
+    Nccl(Result<Diagnosis, NoAnswer>),
+    /// The answer to [`AdminRequest::KeepHangReport`].
+    HangReportKept,
 }
 
 /// Why a node is in the state that it is in.

@@ -9,6 +9,7 @@ use crate::health::node_health::NodeHealth;
 use crate::health::pause::PauseOrder;
 use crate::health::reason;
 use crate::jobs::{Choice, JobOwner};
+use crate::live::{HungRank, NcclVerdict};
 use crate::types::id::{GpuRef, GpuUuid, JobId};
 use crate::types::severity::Remedy;
 use crate::types::text::printable;
@@ -93,6 +94,10 @@ pub enum NotifyEvent {
         /// Whose job it is.
         #[serde(flatten)]
         owner: JobOwner,
+        /// What has come of asking NCCL.
+        nccl: NcclVerdict,
+        /// The rank that it waits for, if NCCL has named one.
+        hung_rank: Option<HungRank>,
     },
     /// An admin has run `gpuvet pause`.
     Pause {

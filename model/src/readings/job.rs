@@ -40,6 +40,10 @@ pub struct Job {
     pub end: Option<End>,
     /// The worst fault that has hit it here.
     pub fault: Option<JobFault>,
+    /// The rank that its latest stall has waited for, as its comment names that. Only its first
+    /// node knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hung_rank: Option<String>,
     /// What the scheduler said of its GPUs, for as long as some cannot be told. A slow driver names
     /// them only after the first job has begun.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -22,6 +22,7 @@ use gpuvet_model::health::reason;
 use gpuvet_model::health::scan::Scan;
 use gpuvet_model::install::gres;
 use gpuvet_model::install::slurm_conf::logical_lines;
+use gpuvet_model::live::{JobView, nccl};
 use gpuvet_model::readings::Reading;
 use gpuvet_model::readings::allocation::Allocation;
 use gpuvet_model::readings::expected_gpus::DeviceFile;
@@ -45,6 +46,7 @@ pub fn parse(input: &[u8]) {
         b'h' => node_list(text),
         b'j' => job_options(text),
         b'k' => kernel_log(bytes),
+        b'n' => nccl_answers(text),
         b'o' => outage_list(bytes),
         b't' => drop(Config::parse(text)),
         b'v' => vendor_output(text),
@@ -215,6 +217,20 @@ fn kernel_log(bytes: &[u8]) {
     }
 }
 
+/// Whatever a job answers, none of its text reaches the comment. A NUL parts two answers.
+fn nccl_answers(text: &str) {
+    nccl::listener::Listener::parse(text);
+    let (earlier, later) = text.split_once('\0').unwrap_or((text, text));
+    let [Ok(earlier), Ok(later)] = [earlier, later].map(nccl::Answer::parse) else {
+        return;
+    };
+    let outcome = nccl::diagnose(&earlier, &later);
+    let report = nccl::report(JobId(7), outcome, &JobView::default());
+    let value = report.for_comment().unwrap_or_default();
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || ":+".contains(it);
+    assert!(value.len() < 64 && value.chars().all(is_plain), "{value}");
+}
+
 /// Gives the same text to every parser of another program's output.
 fn vendor_output(text: &str) {
     let config = Config::default();
@@ -252,5 +268,5 @@ fn no_case_breaks_its_parser() {
         parsers.insert(char::from(input[0]));
     }
     // Each parser has a case, and no case begins with a byte that picks none.
-    assert_eq!(String::from_iter(parsers), "acghjkotv");
+    assert_eq!(String::from_iter(parsers), "acghjknotv");
 }

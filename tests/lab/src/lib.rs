@@ -25,7 +25,7 @@ mod wait;
 pub mod wear;
 
 pub use build::Build;
-pub use cluster::Lab;
+pub use cluster::{Lab, PlacedRank, RankedJob};
 pub use comment::Comment;
 pub use node::{FILL_STATE_DISK, Node};
 pub use site::Site;

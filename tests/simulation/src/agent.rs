@@ -134,6 +134,7 @@ impl Agent {
                 checkpoints: Vec::new(),
                 steps: Vec::new(),
                 fault: job.fault,
+                hung_rank: None,
                 stops: Default::default(),
                 stall_after: None,
             };

@@ -140,7 +140,7 @@ impl Round<'_> {
         if self.unreachable.contains(hub) {
             return Ok(());
         }
-        let message = ToHub::<()>::Record(record);
+        let message = ToHub::<()>::Record(record.into());
         let sent = outbox::send(self.context, self.scheduler, hub, &message);
         if sent.is_err() {
             self.unreachable.insert(hub.to_owned());

@@ -28,3 +28,8 @@ pub fn run(context: &Context, id: &Id, watch: bool, as_json: bool) -> Result<Out
         false => report.output(),
     }
 }
+
+/// Shows what a running job is doing now, with what its NCCL says of that.
+pub fn ask_nccl(context: &Context, id: &Id) -> Result<Output> {
+    Report::with_nccl(context, id)?.output()
+}

@@ -54,6 +54,20 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Reads accounting, and asks the nodes of a job that runs.
     pub fn read(context: &'a Context, id: &'a Id) -> Result<Self> {
+        Self::read_and_ask(context, id, false)
+    }
+
+    /// As [`Self::read`], and has the job's NCCL asked too. It fails unless one job runs.
+    pub fn with_nccl(context: &'a Context, id: &'a Id) -> Result<Self> {
+        let mut report = Self::read_and_ask(context, id, true)?;
+        let Some(view) = report.view.take() else {
+            bail!("--ask-nccl needs one job that is running, and {id} is not that");
+        };
+        report.view = Some(Ok(view?));
+        Ok(report)
+    }
+
+    fn read_and_ask(context: &'a Context, id: &'a Id, ask_nccl: bool) -> Result<Self> {
         let (job, array_task) = match id.selection {
             Selection::Whole(job) | Selection::Part(job) => (job, None),
             Selection::Task(array, task) => (array, Some(task)),
@@ -73,7 +87,7 @@ impl<'a> Report<'a> {
 
         let members = report.members();
         if !report.has_ended() || members.is_empty() {
-            report.view = report.first_view(&members).transpose();
+            report.view = report.first_view(&members, ask_nccl).transpose();
         }
         if members.is_empty() && report.queued.is_none() {
             bail!("accounting has no job {id} that you may see");
@@ -108,7 +122,7 @@ impl<'a> Report<'a> {
     }
 
     /// Accounting may be some seconds behind, so it is slurmctld that says whether the job runs.
-    fn first_view(&mut self, members: &[Member]) -> Result<Option<JobView>> {
+    fn first_view(&mut self, members: &[Member], ask_nccl: bool) -> Result<Option<JobView>> {
         let member = match members {
             [] => None,
             [member] if member.count == 1 => Some(member),
@@ -127,7 +141,9 @@ impl<'a> Report<'a> {
         let has_none = last.is_some_and(|last| last.attempt.gpus == Some(0)) && !job.shares_gpus;
         ensure!(!has_none, "the job has no GPUs");
 
-        let viewer = self.viewer.insert(Viewer::of(self.context, job.clone())?);
+        let viewer = self
+            .viewer
+            .insert(Viewer::of(self.context, job.clone(), ask_nccl)?);
         viewer.view().map(Some)
     }
 

@@ -3,6 +3,7 @@
 use std::iter;
 
 use gpuvet_model::goodput::{Comment, Hours};
+use gpuvet_model::live::HangReport;
 use gpuvet_model::types::amount;
 use gpuvet_model::types::text::one_line;
 
@@ -239,6 +240,9 @@ fn remarks(figures: &Comment) -> Vec<String> {
     let mut lines = Vec::new();
     if let (None, Some(fault)) = (figures.fault_s, &figures.fault) {
         lines.push(format!("Fault: {fault}"));
+    }
+    if let Some(value) = &figures.hung_rank {
+        lines.push(HangReport::describe_comment(value));
     }
     if let Some(straggler) = &figures.straggler
         && let Some((gpu, cause)) = straggler.rsplit_once(':')

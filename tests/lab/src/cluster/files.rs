@@ -27,7 +27,9 @@ pub(super) fn lay_out(spec: &Spec, build: &Build, lab: &Path) -> Result<()> {
     }
 
     copy_programs(&build.prefix, &lab.join("prefix"))?;
-    copy_programs(&build.tool("inject"), &lab.join("bin/inject"))?;
+    for name in ["inject", "fake-rank"] {
+        copy_programs(&build.tool(name), &lab.join("bin").join(name))?;
+    }
     for name in SCRIPTS {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("{name}.sh"));
         copy_programs(&script, &lab.join("bin").join(name))?;

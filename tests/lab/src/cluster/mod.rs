@@ -3,6 +3,7 @@
 mod files;
 mod hub;
 mod jobs;
+mod ranks;
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ use tempfile::TempDir;
 use crate::vm::Agent;
 use crate::wait::{PATIENCE, wait_until};
 use crate::{Build, Node, Spec};
+
+pub use ranks::{PlacedRank, RankedJob};
 
 const PATH: &str =
     "/lab/bin:/opt/gpuvet/bin:/opt/slurm/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -29,6 +29,7 @@ mod host;
 mod hub;
 mod hub_away;
 mod hung_driver;
+mod hung_rank;
 mod idle_tests;
 mod installation;
 mod job_list;

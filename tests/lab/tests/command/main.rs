@@ -16,6 +16,7 @@ mod hooks;
 mod host;
 mod manual;
 mod messages;
+mod nccl;
 mod notify_recipes;
 mod readings;
 mod recordings;

@@ -9,6 +9,7 @@ use std::thread;
 
 use gpuvet_lab::{Build, wait_until};
 use gpuvet_model::jobs::JobOwner;
+use gpuvet_model::live::NcclVerdict;
 use gpuvet_model::messages::{Notice, NotifyEvent, Party};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::severity::Remedy;
@@ -45,7 +46,12 @@ fn hung_job() -> Value {
     let job = JobId(7);
     notice(
         "n1",
-        NotifyEvent::HungJob { job, owner },
+        NotifyEvent::HungJob {
+            job,
+            owner,
+            nccl: NcclVerdict::Unknown,
+            hung_rank: None,
+        },
         "job 7 looks hung",
     )
 }

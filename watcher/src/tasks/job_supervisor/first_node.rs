@@ -5,17 +5,19 @@ use anyhow::Result;
 use gpuvet_engine::background::scheduler_deadline;
 use gpuvet_engine::job::orders;
 use gpuvet_engine::job::orphans::is_this_attempt;
+use gpuvet_engine::live::stall::{self, NewStall};
 use gpuvet_engine::watcher_client::message::Message;
-use gpuvet_engine::{notify, pause};
+use gpuvet_engine::{notify, pause, programs};
 use gpuvet_model::config::job_options::Signal;
 use gpuvet_model::config::{Mode, Permit};
 use gpuvet_model::goodput::{Progress, Source};
-use gpuvet_model::jobs::{self, DecisionRecord, Inputs, JobImpact, JobOrders, JobOwner, JobUpdate};
+use gpuvet_model::jobs::{self, DecisionRecord, Inputs, JobImpact, JobOrders, JobUpdate};
 use gpuvet_model::messages::NotifyEvent;
 use gpuvet_model::readings::job::{Harm, Job};
-use gpuvet_model::types::hostlist;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_node::store::JobKey;
+use gpuvet_os::child::{self, Run};
+use gpuvet_os::threads;
 use tracing::{error, info};
 
 use super::round::Round;
@@ -99,43 +101,32 @@ fn tell_of_stall(round: &mut Round, known: &mut KnownJob) -> Result<()> {
     context.store(|store| store.save_job_orders(known.key, orders))?;
     let job = known.job.id;
     info!("job {job}: {}", notice.trim_start_matches("gpuvet: "));
-    announce_stall(round, known, &notice);
     round.notify_owner(job, &notice);
-    Ok(())
+    let updates = known.updates.to_vec();
+    look_into(
+        round,
+        &NewStall {
+            job,
+            notice,
+            updates,
+        },
+    )
 }
 
-/// Queues a stall for the site's hook program. `notice` is what the job's owner is told.
-fn announce_stall(round: &mut Round, known: &KnownJob, notice: &str) {
-    let context = round.context;
-    if context.config.notify.command.is_empty() {
-        return;
-    }
-    let job = known.job.id;
-    let owner = match round.scheduler.running_job(job, scheduler_deadline()) {
-        Ok(running) => running.unwrap_or_default().owner,
-        Err(why) => {
-            error!("job {job}: cannot tell whose it is: {why}");
-            JobOwner::default()
+/// Has a child find the hung rank and tell the site's hook, while the supervisor goes on.
+fn look_into(round: &Round, new: &NewStall) -> Result<()> {
+    let (job, input) = (new.job, serde_json::to_string(new)?);
+    let mut command = programs::gpuvet_command(&round.context.installation);
+    command.arg("look-into-stall");
+    let notifier = round.channels.notifier.wakeup().clone();
+    let work = move || {
+        let finished = Run::new(stall::TIMEOUT).input(&input).run(&mut command);
+        if let Err(why) = child::succeeded(finished) {
+            error!("job {job}: cannot look into its stall: {why}");
         }
+        notifier.wake();
     };
-    let mut hung_nodes = Vec::new();
-    for update in known.updates {
-        if update.stall.is_some() {
-            hung_nodes.push(update.node.as_str());
-        }
-    }
-
-    let how = notice.trim_start_matches("gpuvet: this job ");
-    let text = format!("job {job} {how}");
-    let event = NotifyEvent::HungJob { job, owner };
-    notify::post_about(
-        context,
-        &hostlist::compress(hung_nodes),
-        event,
-        false,
-        &text,
-    );
-    round.channels.notifier.wakeup().wake();
+    threads::spawn("stall", Box::new(work))
 }
 
 fn act_on_fault(round: &mut Round, known: &KnownJob, impact: &JobImpact) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The key `live` of `gpuvet job`'s JSON, from which its text is made too.
 
 use gpuvet_model::goodput::Tally;
-use gpuvet_model::live::{Condition, JobView, JudgedGpu, SilentNode, Suspect, judge};
+use gpuvet_model::live::{Condition, HangReport, JobView, JudgedGpu, SilentNode, Suspect, judge};
 use serde::{Serialize, Serializer};
 
 /// What a running job is doing now.
@@ -11,6 +11,8 @@ pub struct LiveJson<'a> {
     pub summary: String,
     /// What holds the job up. Null if no one thing does.
     pub suspect: Option<Suspect>,
+    /// What NCCL has said of the job. Null unless it hangs, or `--ask-nccl` was given.
+    pub nccl: Option<&'a HangReport>,
     /// The percentage of this attempt's measured time that has been goodput so far.
     pub goodput: Option<f64>,
     /// Where this attempt's GPU-hours have gone so far, on the nodes that have answered.
@@ -52,6 +54,7 @@ impl<'a> From<&'a JobView> for LiveJson<'a> {
         Self {
             summary: verdict.sentence,
             suspect: verdict.suspect,
+            nccl: view.hang_report(),
             goodput: tally.hours.goodput_percent(),
             gpu_h: tally,
             gpus: verdict.gpus.into_iter().map(GpuJson::from).collect(),

@@ -24,11 +24,23 @@ pub fn render(live: &LiveJson, heading: &str) -> String {
     };
     paragraphs([
         Some(printable(&live.summary)),
+        nccl(live),
         Some(format!("{heading}\n{}", goodput(live))),
         is_large.then(|| sum(&live.gpus, shown.len())),
         gpu_table(&shown),
         silent_nodes(live),
     ])
+}
+
+/// What NCCL has said, unless the first sentence has just said that.
+fn nccl(live: &LiveJson) -> Option<String> {
+    let report = live.nccl?;
+    let suspects_why = live.suspect.as_ref().map(|suspect| &suspect.why);
+    let is_said = report
+        .hung_rank
+        .as_ref()
+        .is_some_and(|it| Some(&it.why) == suspects_why);
+    (!is_said).then(|| printable(&report.text))
 }
 
 fn goodput(live: &LiveJson) -> String {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use gpuvet_engine::Context;
 use gpuvet_engine::admin::Cluster;
-use gpuvet_engine::live::{self, relay};
+use gpuvet_engine::live::{self, hung_rank, relay};
 use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::live::{JobView, Question, SilentNode};
 use gpuvet_model::types::hostlist;
@@ -41,18 +41,21 @@ enum Way<'a> {
 impl<'a> Viewer<'a> {
     /// Fails for a user who may not see the job. That only makes for a clear error: Slurm and each
     /// node check for themselves.
-    pub fn of(context: &'a Context, job: QueuedJob) -> Result<Self> {
+    pub fn of(context: &'a Context, job: QueuedJob, ask_nccl: bool) -> Result<Self> {
         Ok(Self {
             context,
             way: Way::to(context, &job)?,
-            question: Question { job: job.id },
+            question: Question {
+                job: job.id,
+                ask_nccl,
+            },
             job,
         })
     }
 
     /// What the job is doing now. It fails if nothing at all is known of that.
     pub fn view(&mut self) -> Result<JobView> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + PATIENCE + hung_rank::time_for(&self.question);
         let Self { job, question, .. } = self;
         let mut view = match &mut self.way {
             Way::Cluster(cluster) => {

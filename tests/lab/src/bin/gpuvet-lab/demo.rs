@@ -141,20 +141,20 @@ fn pause_for_an_upgrade(lab: &Lab) {
 
 fn hang_a_job(lab: &Lab) {
     println!(
-        "Running `hung` on n2. \
-         After a few seconds its GPUs wait in a collective: 100% busy at 104 W."
+        "Running `hung` on n1 and n2, with a stand-in for NCCL. \
+         After a few seconds all its GPUs wait in a collective: 100% busy at 104 W."
     );
-    let n2 = lab.node("n2");
-    n2.load([95; 4]);
-    let job = lab.start_job_with("--job-name=hung --nodelist=n2 --gpus=4", "sleep 4");
-    for gpu in 0..4 {
-        n2.inject(Fault::Hang, gpu);
-    }
-    lab.wait_for_output(&job, "looks hung");
-    lab.finish(&job);
-    lab.comment(&job);
-
+    let gpus = ["n1", "n2"].map(|node| [0, 1, 2, 3].map(|gpu| (node, gpu)));
+    let options = "--job-name=hung --nodelist=n[1-2] --gpus-per-node=4 --ntasks-per-node=4";
+    let ranks = lab.start_ranks(options, "fake-rank $RANKS --behind 5", gpus.as_flattened());
+    let job = &ranks.id;
+    lab.hang(&ranks);
+    lab.wait_for_output(job, "waits for rank");
     show(lab, &format!("cat slurm-{job}.out"));
+    show(lab, &format!("gpuvet job {job}"));
+
+    lab.finish_ranks(&ranks);
+    lab.comment(job);
     show(
         lab,
         &format!("sacct -X -P -j {job} -o jobname,systemcomment"),
