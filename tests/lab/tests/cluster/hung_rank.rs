@@ -75,6 +75,16 @@ fn a_pause_of_any_node_leaves_the_asking_to_the_owner_and_a_stopped_first_rank_i
     let task = "fake-rank $RANKS --stopped 0";
     let job = lab.start_ranks(options, task, &[("n1", 0), ("n2", 0)]);
     lab.sh("gpuvet pause --nodes n2 --note upgrade");
+    // With its script stopped too, the first node alone would take the job for suspended.
+    let signal_script = |signal: &str| {
+        let pids = format!(
+            "scontrol listpids {}.batch | awk 'NR > 1 {{ print $1 }}'",
+            job.id
+        );
+        lab.node("n1")
+            .sh(&format!("kill -{signal} $({pids}) || true"));
+    };
+    signal_script("STOP");
 
     lab.hang(&job);
     lab.wait_for_output(&job.id, "looks hung");
@@ -83,6 +93,8 @@ fn a_pause_of_any_node_leaves_the_asking_to_the_owner_and_a_stopped_first_rank_i
 
     let report = &lab.live_view(&job.id, "--ask-nccl")["nccl"];
     assert_eq!(report["verdict"], "unresponsive", "{report}");
+    assert_eq!(report["hung_rank"]["why"], "a signal has stopped it");
+    signal_script("CONT");
     lab.finish_ranks(&job);
     let expected = format!("hung_rank=0@n1:GPU0:pid{}:unresponsive", job.ranks[0].pid);
     lab.comment(&job.id).assert_has(&expected);

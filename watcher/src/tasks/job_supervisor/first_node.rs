@@ -52,13 +52,19 @@ pub fn act_on_updates(round: &mut Round, key: JobKey, updates: &[JobUpdate]) -> 
     let Some(mut known) = load_job(round, key, updates)? else {
         return Ok(());
     };
-    if !known.is_stopped {
+    if !known.is_stopped || (is_stalled && is_running(round, &known.job)?) {
         tell_of_stall(round, &mut known)?;
     }
     match impact {
         Some(impact) if !known.orders.requeued => act_on_fault(round, &known, impact),
         _ => Ok(()),
     }
+}
+
+/// Tasks that stand still here, in a job that Slurm has not suspended, may be what the rest wait for.
+fn is_running(round: &mut Round, job: &Job) -> Result<bool> {
+    let running = round.scheduler.running_job(job.id, scheduler_deadline())?;
+    Ok(running.is_some_and(|running| running.running))
 }
 
 /// Returns `None` if the job has left the table meanwhile.
