@@ -15,7 +15,7 @@ use crate::admin::Cluster;
 
 /// The longest that [`find`] takes.
 pub const TIMEOUT: Duration = Duration::from_mins(2);
-/// Any one rank reports on the whole job. But a node's ranks may all be stopped, or it may have none.
+/// Any one rank reports on the whole job. But a node may have none, or only stopped ones.
 const MOST_NODES: usize = 4;
 
 /// How much longer a view can take for what this question asks of NCCL.

@@ -38,7 +38,7 @@ pub struct NewStall {
     pub updates: Vec<JobUpdate>,
 }
 
-/// Asks NCCL for the hung rank if that is allowed, and tells the job, its record and the site's hook.
+/// Asks NCCL for the hung rank if that is allowed, and tells the job, its record and the hook.
 pub fn look_into(context: &Context, stall: &NewStall) -> Result<()> {
     let job = stall.job;
     let running = context.scheduler().running_job(job, scheduler_deadline());

@@ -6,6 +6,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 
+use crate::live::nccl::listener::USUAL_PORT;
 use crate::types::id::JobId;
 
 /// The variable that NCCL reads.
@@ -13,8 +14,6 @@ pub const VARIABLE: &str = "NCCL_RAS_ADDR";
 /// Has the same value if gpuvet has set that. Both pass on to steps on other nodes, and to jobs
 /// that are submitted from this one.
 pub const GIVEN_VARIABLE: &str = "GPUVET_NCCL_RAS_ADDR";
-/// NCCL's own port, which is below the range that the kernel hands out.
-pub const USUAL_PORT: u16 = 28028;
 
 /// The addresses of jobs begin here, clear of those that hosts use.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 0);

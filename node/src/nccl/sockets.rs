@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use gpuvet_model::jobs::ras_address::{USUAL_PORT, VARIABLE};
+use gpuvet_model::jobs::ras_address::VARIABLE;
 use gpuvet_model::live::nccl::NoAnswer;
-use gpuvet_model::live::nccl::listener::{self, Listener, Target};
+use gpuvet_model::live::nccl::listener::{self, Listener, Target, USUAL_PORT};
 
 use crate::process::{ProcessHandle, Status};
 

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::NoAnswer;
-use crate::jobs::ras_address::USUAL_PORT;
 
+/// NCCL's own port, which is below the range that the kernel hands out.
+pub const USUAL_PORT: u16 = 28028;
 /// `TCP_LISTEN`.
 const LISTENING: &str = "0A";
 

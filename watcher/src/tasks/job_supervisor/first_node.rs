@@ -61,7 +61,7 @@ pub fn act_on_updates(round: &mut Round, key: JobKey, updates: &[JobUpdate]) -> 
     }
 }
 
-/// Tasks that stand still here, in a job that Slurm has not suspended, may be what the rest wait for.
+/// Tasks that stand still here, in a job that is not suspended, may be what the rest wait for.
 fn is_running(round: &mut Round, job: &Job) -> Result<bool> {
     let running = round.scheduler.running_job(job.id, scheduler_deadline())?;
     Ok(running.is_some_and(|running| running.running))
