@@ -21,8 +21,7 @@ use gpuvet_slurm::Slurm;
 
 use commands::{
     answer, check, detach, diag, diag_link, doctor, drill, fleet, gpu, hub, job, keep_evidence,
-    look_into_stall, manual, mark, metrics, notify, pause, relearn, report, rma, scan, setup,
-    silence, size, spares, tend, view_job, watcher_config, why,
+    look_into_stall, manual, mark, metrics, notify, pause, read_timings, relearn, report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
 };
 use output::Output;
 
@@ -93,6 +92,9 @@ enum Command {
     /// For the watcher: give a job's live view to the user who has asked for it
     #[command(hide = true)]
     ViewJob { job: JobId, asker: u32 },
+    /// For the watcher: read what jobs' NCCL Inspectors write
+    #[command(hide = true)]
+    ReadTimings,
     /// For `gpuvet job`, in a step: answer each question on standard input with the job's view
     #[command(hide = true)]
     RelayViews,
@@ -217,6 +219,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
         Command::Answer
         | Command::KeepEvidence
         | Command::LookIntoStall
+        | Command::ReadTimings
         | Command::ViewJob { .. }
         | Command::WatcherConfig => Context::discover::<Slurm>(config),
         Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
@@ -287,6 +290,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Silence(command) => silence::run(&context, command),
         Command::Detach(arguments) => detach::detach(&context, &arguments),
         Command::Attach => detach::attach(&context),
+        Command::ReadTimings => read_timings::run(&context),
         Command::Relearn => relearn::run(&context),
         Command::WatcherConfig => watcher_config::run(&context),
     }

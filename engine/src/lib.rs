@@ -32,6 +32,7 @@ pub mod site_checks;
 pub mod state;
 pub mod status;
 mod stores;
+pub mod timings;
 pub mod watcher_client;
 
 pub use config_file::{config_for_watcher, load_config};

@@ -15,7 +15,7 @@ use gpuvet_model::types::time::Monotonic;
 use gpuvet_node::store::database;
 
 use crate::pass::{Scope, host_readings, inspect};
-use crate::{Context, outbox};
+use crate::{Context, outbox, timings};
 
 /// The last [`SlowReadings`], after the time at which they were read.
 const SLOW_READINGS: &str = "slow-readings.json";
@@ -99,7 +99,10 @@ fn running_jobs(context: &Context) -> database::Result<Vec<JobStatus>> {
         if job.end.is_none() && job.started.boot == context.boot {
             let meter = store.meter(key)?;
             let so_far = goodput::so_far(&meter.record(&job, context.node()), &context.config);
-            running.push(JobStatus::new(&job, &meter, &so_far));
+            running.push(JobStatus {
+                timings: timings::state::status(context, &job).map(Box::new),
+                ..JobStatus::new(&job, &meter, &so_far)
+            });
         }
     }
     Ok(running)

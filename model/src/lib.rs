@@ -10,6 +10,7 @@
 //! | [`checks`] | The check table, its rules, and the kernel log's parser |
 //! | [`load_test`] | How load tests are graded, and which nodes take them |
 //! | [`health`] | The open faults, and the drains and repairs that follow from them |
+//! | [`timings`] | From NCCL Inspector's records to the rank that keeps arriving late |
 //! | [`goodput`] | From samples of a job's GPUs to its comment |
 //! | [`live`] | A job while it runs, and what holds it up |
 //! | [`jobs`] | What to do with a job that a fault touches |
@@ -30,4 +31,5 @@ pub mod messages;
 pub mod readings;
 #[cfg(test)]
 mod testing;
+pub mod timings;
 pub mod types;

@@ -6,6 +6,7 @@ mod arguments;
 pub mod hook;
 mod job_hooks;
 mod once;
+pub mod timings;
 mod watchdog;
 
 pub use job_hooks::{epilog, prolog};

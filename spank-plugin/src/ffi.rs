@@ -105,6 +105,7 @@ fn init_post_opt(spank: &Spank, installation: &Installation) -> Result<Answer> {
         }
         ras_address::set(spank, JobId(step.job))?;
         step::begin(installation, &step)?;
+        step::set_up_timings(installation, &step, spank)?;
     }
     Ok(Answer::Accept)
 }

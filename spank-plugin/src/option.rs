@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpuvet_model::config::job_options::{LONGEST_VALUE, SUMMARY};
+use gpuvet_model::config::job_options::{LONGEST_VALUE, NCCL_TIMINGS, SUMMARY};
 
 /// One option that a job or a step was given.
 #[derive(Clone)]
@@ -15,6 +15,10 @@ pub struct GivenOption {
 impl GivenOption {
     pub fn is_summary(&self) -> bool {
         self.name.as_bytes() == SUMMARY.to_bytes()
+    }
+
+    pub fn is_nccl_timings(&self) -> bool {
+        self.name.as_bytes() == NCCL_TIMINGS.to_bytes()
     }
 }
 

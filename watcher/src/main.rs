@@ -23,6 +23,7 @@
 //! | `job_supervisor` | Acts on running jobs' stalls and faults | Always |
 //! | `hold_releaser` | Lets expedited jobs run again after a fault | Always |
 //! | `leftovers` | Traces and kills leftovers, and tells jobs of a held GPU | Always |
+//! | `timings_reader` | Has jobs' collective timings read | With `tools.nccl_inspector` |
 //! | `repairer` | Caps power, resets GPUs, reboots and tests | Always |
 //! | `evidence_keeper` | Has a hardware drain's evidence kept | Always |
 //! | `notifier` | Has notices grouped, and given to the site's hook program | With `notify.command` |

@@ -4,6 +4,7 @@ use anyhow::Result;
 use gpuvet_engine::Context;
 use gpuvet_engine::comments::merger::Merger;
 use gpuvet_engine::comments::missing_records::MissingRecords;
+use gpuvet_engine::timings::spool;
 use gpuvet_os::task::{self, Task, Wakeup};
 use tracing::error;
 
@@ -30,6 +31,7 @@ use crate::tasks::reporter::Reporter;
 use crate::tasks::site_check::SiteCheckRunner;
 use crate::tasks::slow_tools::SlowTools;
 use crate::tasks::standby_updater::StandbyUpdater;
+use crate::tasks::timings_reader::TimingsReader;
 
 /// Starts every thread that the config calls for.
 pub fn start(context: &'static Context, channels: &'static Channels) -> Result<()> {
@@ -103,6 +105,11 @@ fn start_job_tasks(context: &'static Context, channels: &'static Channels) -> Re
 
     let leftovers = Box::new(Leftovers::new(context, channels));
     task::spawn("leftovers", leftovers, &channels.leftovers)?;
+
+    if context.config.tools.nccl_inspector.is_some() || spool::path(context).exists() {
+        let reader = Box::new(TimingsReader::new(context));
+        task::spawn("timings_reader", reader, &channels.wakeup_after_hooks())?;
+    }
 
     match JobSocket::listen(context, channels, job_table) {
         Ok(job_socket) => spawn_unwoken("job_socket", Box::new(job_socket))?,

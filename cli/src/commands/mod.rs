@@ -21,6 +21,7 @@ pub mod mark;
 pub mod metrics;
 pub mod notify;
 pub mod pause;
+pub mod read_timings;
 pub mod relearn;
 pub mod report;
 pub mod rma;

@@ -17,7 +17,7 @@ use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
 use crate::job::hang_report;
-use crate::{Context, cases, live, notify, state};
+use crate::{Context, cases, live, notify, state, timings};
 
 pub use cluster::Cluster;
 pub use envelope::{link_hook_socket, socket};
@@ -47,6 +47,9 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
         AdminRequest::KeepHangReport(job, report) => {
             hang_report::keep(context, job, &report)?;
             AdminAnswer::HangReportKept
+        }
+        AdminRequest::Timings { job } => {
+            AdminAnswer::Timings(timings::state::read_to_end(context, job)?.map(Box::new))
         }
         AdminRequest::Relearn => {
             relearn(context)?;

@@ -15,7 +15,7 @@ use gpuvet_node::gpu::WantedGpu;
 use super::processes;
 use crate::job::hang_report;
 use crate::job_socket::{self, JobRequest};
-use crate::{Context, state};
+use crate::{Context, state, timings};
 
 /// How long [`node_view`] waits for the job's processes.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -57,6 +57,7 @@ pub fn answer(context: &Context, question: &Question, within: Duration) -> Resul
         hours: Hours::of(&so_far),
         unjudged: Unjudged::of(&so_far),
         nccl: hang_report::read(context, job.id),
+        timings: timings::state::last_read(context, &job),
     })
 }
 

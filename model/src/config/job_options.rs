@@ -23,11 +23,13 @@ pub struct JobOption {
     pub help: &'static CStr,
 }
 
-/// The one option that the plugin acts on by itself.
+/// An option that the plugin acts on by itself.
 pub const SUMMARY: &CStr = c"gpuvet-summary";
+/// The other one.
+pub const NCCL_TIMINGS: &CStr = c"gpuvet-nccl-timings";
 
 /// Every option, in the order of `--help`.
-pub const ALL: [JobOption; 5] = [
+pub const ALL: [JobOption; 6] = [
     JobOption {
         name: c"gpuvet-checkpoint",
         value: Some(c"PATH"),
@@ -53,6 +55,11 @@ pub const ALL: [JobOption; 5] = [
         name: SUMMARY,
         value: None,
         help: c"Print this node's GPU goodput at the end of the output",
+    },
+    JobOption {
+        name: NCCL_TIMINGS,
+        value: None,
+        help: c"Time the job's NCCL collectives, and name a rank that keeps arriving late",
     },
 ];
 
@@ -95,7 +102,7 @@ impl JobOptions {
                 self.restart_budget = Some(budget);
             }
             "protect" => self.protect = true,
-            "summary" => {}
+            "summary" | "nccl-timings" => {}
             _ => return Err(format!("there is no option --{name}")),
         }
         Ok(())

@@ -265,6 +265,9 @@ section! {
         ib_write_bw: PathBuf = "ib_write_bw".into(),
         /// It tests storage in load tests.
         fio: PathBuf = "fio".into(),
+        /// NCCL Inspector's library, for jobs with --gpuvet-nccl-timings.
+        #[serde(deserialize_with = "some_absolute")]
+        nccl_inspector: Option<PathBuf> = None,
     }
 }
 

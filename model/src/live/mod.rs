@@ -6,6 +6,7 @@
 mod condition;
 mod hang_report;
 pub mod nccl;
+mod late_rank;
 mod period;
 mod process;
 mod summary;

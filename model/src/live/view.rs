@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::period::{self, Period, Periods};
 use super::{HangReport, JobProcess};
 use crate::goodput::{Hours, RecentGpu, Tally, Unjudged};
+use crate::timings::NodeTimings;
 use crate::types::id::JobId;
 
 /// What the owner or an admin asks of each of a job's nodes.
@@ -72,6 +73,8 @@ pub struct NodeView {
     pub unjudged: Unjudged,
     /// What NCCL has said of the job's latest stall. Only its first node has that.
     pub nccl: Option<HangReport>,
+    /// Its collectives here, if it has asked for their timings.
+    pub timings: Option<NodeTimings>,
 }
 
 /// An open fault of a node.

@@ -19,6 +19,8 @@ use crate::live::nccl::{Diagnosis, NoAnswer};
 use crate::live::{HangReport, NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
 use crate::types::id::JobId;
+use crate::timings::NodeTimings;
+use crate::types::id::JobId;
 use crate::types::time::UnixTime;
 
 /// A question to a node, or a change to what it remembers.
@@ -59,6 +61,11 @@ pub enum AdminRequest {
     AskNccl(JobId),
     /// Has a job's first node keep what NCCL has said, for the live view and the comment.
     KeepHangReport(JobId, Box<HangReport>),
+    /// Asks for the node's part of a job's collective timings.
+    Timings {
+        /// The job.
+        job: JobId,
+    },
 }
 
 impl AdminRequest {
@@ -71,6 +78,7 @@ impl AdminRequest {
             Self::AskNccl(_) | Self::KeepHangReport(..) => false,
             Self::AddSilence(_) | Self::RemoveSilence { .. } | Self::Relearn => true,
             Self::Notify { .. } | Self::Pause(_) => true,
+            Self::Timings { .. } => false,
         }
     }
 }
@@ -118,6 +126,8 @@ pub enum AdminAnswer {
     },
     /// The answer to [`AdminRequest::Relearn`].
     Relearned,
+    /// The answer to [`AdminRequest::Timings`]. `None` if the job has none there.
+    Timings(Option<Box<NodeTimings>>),
     /// The answer to [`AdminRequest::Notify`].
     Queued,
     /// The answer to [`AdminRequest::Pause`].

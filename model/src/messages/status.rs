@@ -14,6 +14,7 @@ use crate::readings::gpu::{ClockReasons, Gpu, Nameplate};
 use crate::readings::host::{Firmware, Port, Sysfs};
 use crate::readings::job::Job;
 use crate::readings::rdma::PartitionTable;
+use crate::timings::TimingsStatus;
 use crate::types::id::{BootId, GpuUuid, JobId, PciAddress};
 use crate::types::time::UnixTime;
 
@@ -247,6 +248,9 @@ pub struct JobStatus {
     pub loss: Option<f64>,
     /// When it last saved a checkpoint, if it reports those.
     pub checkpoint: Option<UnixTime>,
+    /// Its collectives, if it has asked for their timings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timings: Option<Box<TimingsStatus>>,
 }
 
 impl JobStatus {
@@ -261,6 +265,7 @@ impl JobStatus {
             step: steps.last().map(|step| step.number),
             loss: steps.iter().rev().find_map(|step| step.loss),
             checkpoint: meter.progress.checkpoint().map(|checkpoint| checkpoint.at),
+            timings: None,
         }
     }
 

@@ -9,13 +9,15 @@ use gpuvet_engine::job_socket::{self, JobRequest};
 use gpuvet_model::goodput::Comment;
 use gpuvet_model::types::amount;
 use gpuvet_model::types::id::JobId;
+use gpuvet_prolog_epilog::timings;
 use gpuvet_slurm::Slurm;
 use lexopt::Arg::{Long, Value};
 use lexopt::{Parser, ValueExt};
 
 const NOT_FOR_PEOPLE: &str = "gpuvet's plugin runs this program; try `gpuvet job`";
 
-/// `[--config FILE] begin JOB [--option NAME VALUE]...` or `[--config FILE] summary JOB`
+/// `[--config FILE] ACTION JOB [--option NAME VALUE]...`. For the two actions that set up timings,
+/// the options are some of the step's variables.
 #[derive(Default)]
 struct Arguments {
     config: Option<PathBuf>,
@@ -52,6 +54,9 @@ fn run() -> Result<()> {
                 summary(&comment)
             );
         }
+        "timings-first-node" => timings::begin(&context, job, &arguments.options, true),
+        "timings-other-node" => timings::begin(&context, job, &arguments.options, false),
+        "timings-summary" => timings::summary(&context, job),
         _ => bail!(NOT_FOR_PEOPLE),
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod cluster;
 mod family;
 mod nodes;
+mod timings;
 
 use std::fmt;
 

@@ -8,11 +8,13 @@ use gpuvet_fleet::history::{NodeRecord, NodeRecords};
 use gpuvet_model::checks::Check;
 use gpuvet_model::messages::{DiskStatus, GpuStatus, JobStatus, Status};
 use gpuvet_model::readings::host::Port;
+use gpuvet_model::timings::Totals;
 use gpuvet_model::types::time::UnixTime;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 
 use super::family::{Family, Series};
+use super::timings;
 
 const BYTES_IN_A_MIB: f64 = 1_048_576.0;
 const BYTES_IN_A_GIGABIT: f64 = 1.25e8;
@@ -58,6 +60,7 @@ pub(super) enum Source {
     Port(fn(&Port) -> Option<f64>),
     Disk(fn(&DiskStatus) -> Option<f64>),
     Job(fn(&JobStatus) -> Option<f64>),
+    Collective(fn(&Totals) -> Option<f64>),
     /// A function that gets the node's name and status, and writes series with labels of its own.
     Custom(fn(&str, &Status, &mut Series) -> fmt::Result),
 }
@@ -89,6 +92,7 @@ impl Source {
                     series.add_if_known(&[("node", node), ("job_id", &id)], read(job))?;
                 }
             }
+            Self::Collective(read) => timings::of_shapes(node, status, series, *read)?,
             Self::Custom(write) => write(node, status, series)?,
         }
         Ok(())
@@ -306,6 +310,34 @@ pub(super) const FAMILIES: &[Family<Source>] = &[
         name: "job_checkpoint_timestamp_seconds",
         help: "Its last checkpoint",
         source: Source::Job(|job| seconds(job.checkpoint)),
+    },
+    Family {
+        name: "job_collectives_total",
+        help: "With `--gpuvet-nccl-timings`: the collectives of its ranks here, by `collective`, \
+               `size_bytes` rounded up to a power of two, and `over` the network or one node",
+        source: Source::Collective(|totals| count(Some(totals.records))),
+    },
+    Family {
+        name: "job_collective_seconds_total",
+        help: "The time that its ranks here have spent in those",
+        source: Source::Collective(|totals| Some(totals.seconds)),
+    },
+    Family {
+        name: "job_collective_bus_bytes_total",
+        help: "The bytes that their links carried. Divided by that time, it is the bus bandwidth",
+        source: Source::Collective(|totals| totals.bus_bytes),
+    },
+    Family {
+        name: "job_gpu_collective_seconds_total",
+        help: "The time in all collectives on each `gpu`. A late rank has the least",
+        source: Source::Custom(timings::gpu_seconds),
+    },
+    Family {
+        name: "job_late_rank_wait_ratio",
+        help: "From its first node, while a `rank` on `late_node` and `late_gpu` keeps arriving \
+               late: the share of the time in which others wait. `cause` is gpu, port, neither or \
+               unknown",
+        source: Source::Custom(timings::late_rank),
     },
 ];
 

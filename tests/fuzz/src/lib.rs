@@ -27,6 +27,7 @@ use gpuvet_model::readings::Reading;
 use gpuvet_model::readings::allocation::Allocation;
 use gpuvet_model::readings::expected_gpus::DeviceFile;
 use gpuvet_model::readings::host::Host;
+use gpuvet_model::timings::{Hardware, JobTimings, Record, Tally, words};
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
@@ -44,6 +45,7 @@ pub fn parse(input: &[u8]) {
         b'c' => comment(text),
         b'g' => gres_conf(text),
         b'h' => node_list(text),
+        b'i' => inspector_records(bytes),
         b'j' => job_options(text),
         b'k' => kernel_log(bytes),
         b'n' => nccl_answers(text),
@@ -52,6 +54,16 @@ pub fn parse(input: &[u8]) {
         b'v' => vendor_output(text),
         _ => {}
     }
+}
+
+fn inspector_records(bytes: &[u8]) {
+    let mut tally = Tally::default();
+    for record in bytes.split(|&byte| byte == b'\n').filter_map(Record::parse) {
+        tally.add(&record);
+    }
+    let timings = JobTimings::of([("n1", &tally.to_send(Hardware::default()))]);
+    words::table(&timings);
+    words::verdict(&timings);
 }
 
 /// The bytes as a file in memory.

@@ -13,6 +13,7 @@ mod cluster;
 mod comment;
 pub mod fleet;
 pub mod history;
+mod inspector;
 pub mod manual;
 mod node;
 pub mod scenario;

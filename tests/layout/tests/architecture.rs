@@ -51,6 +51,7 @@ const MODEL_FOLDERS: &[&str] = &[
     "checks",
     "load_test",
     "health",
+    "timings",
     "goodput",
     "live",
     "jobs",

@@ -21,3 +21,4 @@ pub mod reporter;
 pub mod site_check;
 pub mod slow_tools;
 pub mod standby_updater;
+pub mod timings_reader;

@@ -41,6 +41,7 @@ pub use partitions::partitions;
 use pci::Bus;
 pub use pci::endpoints;
 use ports::ports;
+pub use ports::transmit_waits;
 pub use versions::firmware;
 
 /// Reads what the checks judge, in this process. It may block for ever.

@@ -59,6 +59,14 @@ pub(super) fn ports(
     ports
 }
 
+/// The ticks in which the port with this name had data to send and could not, if it counts those.
+/// It may block for ever.
+pub fn transmit_waits(sysfs: &Path, port: &str) -> Option<u64> {
+    let (adapter, port) = port.split_once(':').unwrap_or((port, "1"));
+    let counter = format!("class/infiniband/{adapter}/ports/{port}/counters/port_xmit_wait");
+    number(&sysfs.join(counter)).ok()?
+}
+
 pub(super) fn is_infiniband(port: &Path) -> bool {
     label(&port.join("link_layer")).as_deref() == Some("InfiniBand")
 }

@@ -59,7 +59,7 @@ fn shorten_standard_test(lab: &Path) -> Result<()> {
 }
 
 /// Another process copies them: a file that one of our threads has open for writing cannot be run.
-fn copy_programs(from: &Path, to: &Path) -> Result<()> {
+pub(crate) fn copy_programs(from: &Path, to: &Path) -> Result<()> {
     let status = Command::new("cp").arg("-r").args([from, to]).status()?;
     ensure!(status.success(), "cannot copy {}", from.display());
     Ok(())

@@ -5,6 +5,8 @@ mod hub;
 mod jobs;
 mod ranks;
 
+pub(crate) use files::copy_programs;
+
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};

@@ -62,6 +62,7 @@ mod slurm_settings;
 mod slurm_upgrade;
 mod snapshots;
 mod stalls;
+mod timings;
 mod watcher;
 mod why;
 

@@ -10,6 +10,7 @@ const CONFIG: &str = "metrics.textfile = '/run/gpuvet.prom'
     metrics.every = '1s'
     hub.power_envelope_w = 9000
     tools.every = '1s'
+    tools.nccl_inspector = '/lab/bin/inspected-rank'
     tools.ipmitool = '/lab/bin/ipmitool'
     tools.smartctl = '/lab/bin/smartctl'";
 const EXAMPLES: &str = "/opt/gpuvet/share/doc/gpuvet/conf";
@@ -118,10 +119,14 @@ fn every_dashboard_query_has_data_from_either_source_and_promtool_is_content() {
 
     n1.load([90; 4]);
     lab.comment(&lab.submit("--gpus=1", "sleep 1"));
+    lab.install_inspector();
+    n1.wait_for_spool();
     let job = lab.start_job_with(
-        "--gpus=4",
-        "gpuvet mark step 10 --loss 2.5; gpuvet mark checkpoint",
+        "--gpus=4 --ntasks=4 --gpuvet-nccl-timings",
+        "gpuvet mark step 10 --loss 2.5; gpuvet mark checkpoint
+         srun inspected-rank --late 1 --until never &",
     );
+    n1.put_ranks_on_gpus(4);
     n1.inject(Fault::Throttle, 1);
     n1.inject(Fault::LinkDown, 2);
     for name in ["cluster", "node", "job"] {
@@ -142,6 +147,18 @@ fn every_dashboard_query_has_data_from_either_source_and_promtool_is_content() {
             wait_until(&format!("data for {query} at {port}"), || {
                 has_data(&lab, port, query)
             });
+        }
+    }
+    let late = "gpuvet_job_late_rank_wait_ratio{rank='1',late_node='n1',late_gpu='1',cause='gpu'}";
+    let bandwidth = "gpuvet_job_collective_bus_bytes_total{collective='AllGather'} \
+        / gpuvet_job_collective_seconds_total";
+    // The stand-in's ranks wait 24 ms in each 100, and gather 4 MiB from three others in 0.7 ms.
+    for query in [
+        format!("round({late} * 100) == 24"),
+        format!("round({bandwidth} / 1e9) == 18"),
+    ] {
+        for port in [9090, 9091] {
+            wait_until(&query, || has_data(&lab, port, &query));
         }
     }
     assert!(has_data(&lab, 9091, "node_textfile_scrape_error == 0"));

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use gpuvet_lab::{Standalone, wait_until};
+use gpuvet_model::timings::Record;
 use gpuvet_sim::{Fault, Machine, capture};
 use serde_json::Value;
 
@@ -165,5 +166,19 @@ fn no_real_bmc_or_disk_drains() {
             expected,
             "{file}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn real_inspector_records_give_the_bandwidth_that_they_state() {
+    let lines = fs::read_to_string(corpus("nccl-ras/inspector-docs.jsonl")).unwrap();
+    assert_eq!(lines.lines().count(), 2);
+    for line in lines.lines() {
+        let totals = Record::parse(line.as_bytes()).unwrap().totals();
+        let ours = totals.bus_bytes.unwrap() / totals.seconds / 1e9;
+        let stated: Value = serde_json::from_str(line).unwrap();
+        let stated = stated["coll_perf"]["coll_busbw_gbs"].as_f64().unwrap();
+        assert!((ours - stated).abs() < 1e-5, "{ours} for {line}");
     }
 }

@@ -2,6 +2,7 @@
 
 use gpuvet_model::goodput::Tally;
 use gpuvet_model::live::{Condition, HangReport, JobView, JudgedGpu, SilentNode, Suspect, judge};
+use gpuvet_model::timings::JobTimings;
 use serde::{Serialize, Serializer};
 
 /// What a running job is doing now.
@@ -21,6 +22,8 @@ pub struct LiveJson<'a> {
     pub gpus: Vec<GpuJson<'a>>,
     /// The other nodes.
     pub silent: &'a [SilentNode],
+    /// Its collectives. Null unless it has `--gpuvet-nccl-timings`.
+    pub timings: Option<JobTimings>,
 }
 
 /// One of its GPUs. Whatever is not known is null.
@@ -59,6 +62,7 @@ impl<'a> From<&'a JobView> for LiveJson<'a> {
             gpu_h: tally,
             gpus: verdict.gpus.into_iter().map(GpuJson::from).collect(),
             silent: &view.silent,
+            timings: verdict.timings,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use gpuvet_model::live::Condition;
+use gpuvet_model::timings::{LateRank, words};
 use gpuvet_model::types::text::printable;
 use gpuvet_model::types::{amount, hostlist};
 
@@ -28,6 +29,7 @@ pub fn render(live: &LiveJson, heading: &str) -> String {
         Some(format!("{heading}\n{}", goodput(live))),
         is_large.then(|| sum(&live.gpus, shown.len())),
         gpu_table(&shown),
+        collectives(live),
         silent_nodes(live),
     ])
 }
@@ -160,6 +162,17 @@ fn gibibytes(mebibytes: u64) -> String {
 
 fn watts(watts: u64) -> String {
     format!("{watts} W")
+}
+
+/// Their table, and whether a rank is late unless the first sentence has said so.
+fn collectives(live: &LiveJson) -> Option<String> {
+    let timings = live.timings.as_ref()?;
+    let mut lines = words::table(timings);
+    let is_told = |late: &LateRank| live.summary.contains(&late.predicate());
+    if !timings.late.as_ref().is_some_and(is_told) {
+        lines.push(printable(&words::verdict(timings)));
+    }
+    Some(lines.join("\n"))
 }
 
 /// A line for each cause.
