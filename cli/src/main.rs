@@ -20,8 +20,9 @@ use gpuvet_model::types::id::JobId;
 use gpuvet_slurm::Slurm;
 
 use commands::{
-    answer, check, detach, diag, diag_link, doctor, drill, fleet, gpu, hub, job, keep_evidence,
-    look_into_stall, manual, mark, metrics, notify, pause, read_timings, relearn, report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
+    answer, check, detach, diag, diag_link, doctor, drill, fleet, give_back, gpu, hub, job,
+    keep_evidence, look_into_stall, manual, mark, metrics, notify, pause, read_timings, relearn,
+    report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
 };
 use output::Output;
 
@@ -179,6 +180,9 @@ enum Command {
     /// For the watcher: print the config in force
     #[command(hide = true)]
     WatcherConfig,
+    /// One round of the watcher's work on jobs that do not use their GPUs
+    #[command(hide = true)]
+    GiveBack { jobs: Vec<JobId> },
     /// Write the man pages and shell completions under a directory such as /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -217,6 +221,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
             Context::discover_or_default::<Slurm>(config)
         }
         Command::Answer
+        | Command::GiveBack { .. }
         | Command::KeepEvidence
         | Command::LookIntoStall
         | Command::ReadTimings
@@ -282,6 +287,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Size(arguments) => size::run(&context, &arguments),
         Command::Spares(arguments) => spares::run(&context, &arguments),
         Command::Notify => notify::run(&context),
+        Command::GiveBack { jobs } => give_back::run(&context, &jobs),
         Command::Manual { share } => manual::run(Arguments::command(), &share),
         Command::Setup { apply } => setup::run(arguments.config.as_deref(), apply),
         Command::Doctor => doctor::run(&context),

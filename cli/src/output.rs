@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use gpuvet_model::checks::{Finding, Verdict};
@@ -21,6 +22,16 @@ pub struct Output {
 }
 
 impl Output {
+    /// For the watcher: the milliseconds until it is to run this command again, or `idle`.
+    pub fn next_round(wait: Option<Duration>) -> Result<Self> {
+        let text = match wait {
+            // Rounded up, so that the work is due by then.
+            Some(wait) => (wait.as_millis() + 1).to_string(),
+            None => "idle".into(),
+        };
+        Self::new(text, &(), 0)
+    }
+
     /// An output whose JSON is `value`, indented.
     pub fn new(text: String, value: &impl Serialize, status: u8) -> Result<Self> {
         Ok(Self {

@@ -63,6 +63,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.node }}{{ $labels.rack }}: {{ $labels.concern }}. Run gpuvet fleet."}
 
+      - alert: GpuvetJobHoldsUnusedGpus
+        expr: sum by (job_id) (max by (job_id, node) (gpuvet_job_unused_gpu_seconds)) / 3600 > 16
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Job {{ $labels.job_id }} has left GPUs idle or hung for over 16 GPU-hours. Run gpuvet fleet."}
+
       - alert: GpuvetPowerNearEnvelope
         expr: gpuvet_fleet_power_watts / gpuvet_power_envelope_watts > 0.95
         for: 10m

@@ -66,6 +66,8 @@ pub enum JobRequest {
     /// Has a child make the job's live view. The watcher passes the text on unread, and answers
     /// with nothing or [`BUSY`].
     View(String),
+    /// Store its totals now, for a program that is about to read them. Only root may ask.
+    Save,
 }
 
 /// A link to the socket. It lies beside the runtime directory, which is root's alone.

@@ -15,6 +15,7 @@ mod context;
 pub mod decisions;
 pub mod detach;
 pub mod expedited_jobs;
+pub mod give_back;
 pub mod hooks;
 pub mod job;
 pub mod job_socket;

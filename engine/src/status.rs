@@ -1,24 +1,30 @@
 //! Makes the node's [`Status`], for the hub and the metrics. It changes nothing, and runs no site
 //! check.
 
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use anyhow::Result;
 use gpuvet_model::config::Mode;
-use gpuvet_model::goodput;
+use gpuvet_model::goodput::{self, Meter};
 use gpuvet_model::health::repair::RepairStatus;
 use gpuvet_model::messages::{GpuStatus, HostStatus, HubMessage, JobStatus, Status};
 use gpuvet_model::readings::Reading;
 use gpuvet_model::readings::gpu::{Devices, Driver};
 use gpuvet_model::readings::host::Firmware;
+use gpuvet_model::readings::job::Job;
 use gpuvet_model::types::time::Monotonic;
 use gpuvet_node::store::database;
 
+use crate::give_back::watched;
+use crate::job::gpu_use;
 use crate::pass::{Scope, host_readings, inspect};
 use crate::{Context, outbox, timings};
 
 /// The last [`SlowReadings`], after the time at which they were read.
 const SLOW_READINGS: &str = "slow-readings.json";
+/// Twice the time between the watcher's saves of a job's totals.
+const OLDEST_TOTALS: Duration = Duration::from_secs(30);
 
 /// What only the vendors' tools can tell.
 type SlowReadings = (Firmware, HostStatus);
@@ -99,11 +105,26 @@ fn running_jobs(context: &Context) -> database::Result<Vec<JobStatus>> {
         if job.end.is_none() && job.started.boot == context.boot {
             let meter = store.meter(key)?;
             let so_far = goodput::so_far(&meter.record(&job, context.node()), &context.config);
-            running.push(JobStatus {
-                timings: timings::state::status(context, &job).map(Box::new),
-                ..JobStatus::new(&job, &meter, &so_far)
-            });
+            let mut status = JobStatus::new(&job, &meter, &so_far);
+            status.timings = timings::state::status(context, &job).map(Box::new);
+            add_unused_gpus(context, &mut status, &job, &meter);
+            running.push(status);
         }
     }
     Ok(running)
+}
+
+fn add_unused_gpus(context: &Context, status: &mut JobStatus, job: &Job, meter: &Meter) {
+    let Some(mut gpu_use) = gpu_use::recent(context, job, meter, OLDEST_TOTALS) else {
+        return;
+    };
+    if gpu_use.all_unused_s().is_some() {
+        let watched = watched::load(context).into_iter().find(|it| it.is(job));
+        let warning = watched.and_then(|it| it.history.warning);
+        status.give_back = warning.and_then(|it| it.deadline(&gpu_use, &context.now()));
+    }
+    if status.give_back.is_none() {
+        gpu_use.forget_short_rests(&context.config.goodput);
+    }
+    status.gpu_use = Some(gpu_use);
 }

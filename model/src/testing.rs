@@ -8,7 +8,8 @@ use crate::checks::{Check, Finding, catalog};
 use crate::config::job_options::JobOptions;
 use crate::config::{Config, Permit};
 use crate::goodput::{
-    Attempt, Checkpoint, Ending, GpuSample, Interval, Meter, Record, Sample, Source,
+    Attempt, Checkpoint, Ending, GpuSample, GpuUse, Interval, Meter, Record, Sample, Source,
+    UnusedGpu,
 };
 use crate::health::node_health::{NodeHealth, Observation};
 use crate::health::reason;
@@ -19,7 +20,7 @@ use crate::readings::Reading::Value;
 use crate::readings::expected_gpus::{DeviceFile, ExpectedGpus};
 use crate::readings::gpu::*;
 use crate::readings::host::{Host, Sysfs};
-use crate::readings::job::{End, EndStage, Harm, Job};
+use crate::readings::job::{End, EndStage, Harm, Job, Unused};
 use crate::types::id::{BootId, GpuRef, JobId};
 use crate::types::pause::Pause;
 use crate::types::severity::{Remedy, Severity};
@@ -328,6 +329,7 @@ pub fn job(from: f64, to: f64) -> Job {
         fault: None,
         hung_rank: None,
         unidentified: None,
+        given_back: None,
     }
 }
 
@@ -344,6 +346,20 @@ pub fn metered(node: &str, job: &Job, busy_percent: fn(u64) -> u32) -> Record {
         );
     }
     meter.record(job, node)
+}
+
+/// A node with this many of a job's GPUs, of which these have been unused for so many seconds.
+pub fn gpu_use(gpus: u32, unused: &[(Unused, u32)]) -> GpuUse {
+    let whole_gpu = |&(state, seconds): &(Unused, u32)| UnusedGpu {
+        state,
+        seconds: seconds.into(),
+        share: 1.0,
+    };
+    GpuUse {
+        gpus,
+        unused: unused.iter().map(whole_gpu).collect(),
+        since_progress_s: None,
+    }
 }
 
 /// The same GPU in a collective that never ends.

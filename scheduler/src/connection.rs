@@ -73,7 +73,7 @@ pub trait NodeControl {
     fn fallback_reason(&self) -> Option<&str>;
 }
 
-/// Reads, notifies, signals and requeues running jobs.
+/// Reads, notifies, signals, requeues and cancels running jobs.
 pub trait JobControl {
     /// Reads a job. `None` if it holds no nodes.
     fn running_job(&mut self, job: JobId, deadline: Instant) -> Result<Option<RunningJob>>;
@@ -102,6 +102,9 @@ pub trait JobControl {
 
     /// Ends the job's present attempt and queues it again, with `hold` until someone releases it.
     fn requeue(&mut self, job: JobId, hold: bool, deadline: Instant) -> Result<()>;
+
+    /// Ends the job for good. Of an array, it ends only this task.
+    fn cancel(&mut self, job: JobId, deadline: Instant) -> Result<()>;
 
     /// Lifts the hold that the scheduler puts on a job which asked for an expedited requeue, and
     /// failed. Any other hold stays.

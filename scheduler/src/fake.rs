@@ -98,6 +98,7 @@ pub enum Call {
     Notify,
     Signal,
     Requeue,
+    Cancel,
     ReleaseExpedited,
     Attempts,
     History,
@@ -222,6 +223,13 @@ impl Cluster {
         self.nodes
             .get_mut(name)
             .ok_or_else(|| Error::Rejected(format!("the fake has no node {name}")))
+    }
+
+    fn end_job(&mut self, job: JobId) -> Result<()> {
+        let place = self.running_jobs.iter().position(|it| it.id == job);
+        let place = place.ok_or_else(|| Error::Rejected(format!("job {job} is not running")))?;
+        self.running_jobs.remove(place);
+        Ok(())
     }
 
     fn attempts_of(&self, job: JobId) -> Vec<Attempt> {
@@ -407,16 +415,11 @@ impl JobControl for FakeScheduler {
     }
 
     fn requeue(&mut self, job: JobId, _: bool, _: Instant) -> Result<()> {
-        self.call(Call::Requeue, |cluster| {
-            let place = cluster
-                .running_jobs
-                .iter()
-                .position(|running| running.id == job);
-            let place =
-                place.ok_or_else(|| Error::Rejected(format!("job {job} is not running")))?;
-            cluster.running_jobs.remove(place);
-            Ok(())
-        })
+        self.call(Call::Requeue, |cluster| cluster.end_job(job))
+    }
+
+    fn cancel(&mut self, job: JobId, _: Instant) -> Result<()> {
+        self.call(Call::Cancel, |cluster| cluster.end_job(job))
     }
 
     fn release_expedited(&mut self, job: JobId, _: Instant) -> Result<HoldRelease> {

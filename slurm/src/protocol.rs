@@ -83,6 +83,9 @@ pub enum Request {
         job: JobId,
         hold: bool,
     },
+    Cancel {
+        job: JobId,
+    },
     History {
         job: JobId,
         array_task: Option<u32>,

@@ -22,6 +22,10 @@ tests:
       - {series: 'gpuvet_findings{node="c",check="xid",severity="warn"}', values: 1x130}
       - {series: 'gpuvet_gpu_limit_timestamp_seconds{node="a",uuid="GPU-1",signal="temperature"}', values: 300000x130}
       - {series: 'gpuvet_gpu_limit_timestamp_seconds{node="c",uuid="GPU-2",signal="temperature"}', values: 900000x130}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="a",job_id="7"}', values: 0+300x130}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="b",job_id="7"}', values: 0+300x130}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="c",job_id="8",job="hub"}', values: 0+300x130}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="c",job_id="8",job="node"}', values: 0+300x130}
       - {series: gpuvet_fleet_power_watts, values: 900x9 980x120}
       - {series: gpuvet_power_envelope_watts, values: 1000x130}
     promql_expr_test:
@@ -39,6 +43,7 @@ tests:
           - {labels: '{alertname="GpuvetFaultLasts",node="a"}', value: 1}
           - {labels: '{alertname="GpuvetGpuNearingLimit",node="a"}', value: 1}
           - {labels: '{alertname="GpuvetOddOneOut",rack="r1"}', value: 1}
+          - {labels: '{alertname="GpuvetJobHoldsUnusedGpus"}', value: 1}
           - {labels: '{alertname="GpuvetPowerNearEnvelope"}', value: 1}
     alert_rule_test:
       - alertname: GpuvetManyNodesOut

@@ -48,6 +48,8 @@ pub struct Channels {
     pub metering: Inbox<MeteringMessage>,
     /// It is also woken, with no message, when a job marks a checkpoint.
     pub job_supervisor: Inbox<SupervisorMessage>,
+    /// Given the id of a job whose first node this is, when another of its GPUs is unused.
+    pub unused_jobs: Inbox<String>,
 
     /// The kernel has logged more than a warning since the follower's last pass.
     pub log_may_drain: AtomicBool,

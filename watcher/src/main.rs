@@ -21,6 +21,7 @@
 //! | `viewer` | Waits for the child that makes a job's live view | For each request |
 //! | `checkpoint_poller` | Reads jobs' checkpoint paths | Always |
 //! | `job_supervisor` | Acts on running jobs' stalls and faults | Always |
+//! | `unused_jobs` | Has jobs with unused GPUs reviewed | With `notify.command` or `when_unused` |
 //! | `hold_releaser` | Lets expedited jobs run again after a fault | Always |
 //! | `leftovers` | Traces and kills leftovers, and tells jobs of a held GPU | Always |
 //! | `timings_reader` | Has jobs' collective timings read | With `tools.nccl_inspector` |

@@ -32,6 +32,7 @@ use crate::tasks::site_check::SiteCheckRunner;
 use crate::tasks::slow_tools::SlowTools;
 use crate::tasks::standby_updater::StandbyUpdater;
 use crate::tasks::timings_reader::TimingsReader;
+use crate::tasks::unused_jobs::UnusedJobs;
 
 /// Starts every thread that the config calls for.
 pub fn start(context: &'static Context, channels: &'static Channels) -> Result<()> {
@@ -99,6 +100,11 @@ fn start_job_tasks(context: &'static Context, channels: &'static Channels) -> Re
     let supervisor = Box::new(JobSupervisor::new(context, channels, job_table));
     let wakeup = channels.job_supervisor.wakeup();
     task::spawn("job_supervisor", supervisor, wakeup)?;
+
+    if context.config.review_unused_after().is_some() {
+        let unused_jobs = Box::new(UnusedJobs::new(context, channels));
+        task::spawn("unused_jobs", unused_jobs, channels.unused_jobs.wakeup())?;
+    }
 
     let releaser = Box::new(HoldReleaser::new(context));
     task::spawn("hold_releaser", releaser, &channels.wakeup_after_hooks())?;

@@ -73,6 +73,13 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
         local_time: TimeZone::system().to_datetime(Timestamp::now()),
     };
     let mut overview = sources.overview();
+    let unused = overview.unused_jobs.iter().flatten();
+    let one_node_of_each = hostlist::compress(unused.filter_map(|job| job.nodes.first()));
+    if overview.slurm_error.is_none()
+        && let Ok(running) = commands.running_on(&one_node_of_each)
+    {
+        overview.keep_running_jobs(&running);
+    }
     if let Some(selected) = &selected {
         overview.keep_only(selected, now);
     }

@@ -10,6 +10,7 @@ pub mod diag_link;
 pub mod doctor;
 pub mod drill;
 pub mod fleet;
+pub mod give_back;
 pub mod gpu;
 pub mod hub;
 mod hub_reload;

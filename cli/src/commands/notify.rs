@@ -12,10 +12,5 @@ use crate::output::Output;
 pub fn run(context: &Context) -> Result<Output> {
     logging::init();
     let messages: Vec<String> = io::stdin().lines().collect::<Result<_, _>>()?;
-    let text = match notify::round(context, &messages)? {
-        // Rounded up, so that the work is due by then.
-        Some(wait) => (wait.as_millis() + 1).to_string(),
-        None => "idle".into(),
-    };
-    Output::new(text, &(), 0)
+    Output::next_round(notify::round(context, &messages)?)
 }

@@ -16,7 +16,7 @@ mod why;
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
-use crate::job::hang_report;
+use crate::job::{gpu_use, hang_report};
 use crate::{Context, cases, live, notify, state, timings};
 
 pub use cluster::Cluster;
@@ -51,6 +51,7 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
         AdminRequest::Timings { job } => {
             AdminAnswer::Timings(timings::state::read_to_end(context, job)?.map(Box::new))
         }
+        AdminRequest::GpuUse(running) => AdminAnswer::GpuUse(gpu_use::answer(context, &running)?),
         AdminRequest::Relearn => {
             relearn(context)?;
             AdminAnswer::Relearned

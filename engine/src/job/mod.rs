@@ -1,6 +1,8 @@
 //! A job on this node: its start, its end, and the orders that it is given in between.
 
+pub mod checkpoints;
 mod end;
+pub mod gpu_use;
 mod gpus;
 pub mod hang_report;
 mod late_answer;

@@ -178,6 +178,7 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
         fault: None,
         hung_rank: None,
         unidentified: None,
+        given_back: None,
     };
     if job.unknown_devices() > 0 {
         job.unidentified = Some(new.assigned());

@@ -112,6 +112,7 @@ fn announce(context: &Context, stall: &NewStall, running: RunningJob, report: &H
     let event = NotifyEvent::HungJob {
         job,
         owner: running.owner,
+        gpu_hours: JobUpdate::stalled_gpu_hours(&stall.updates),
         nccl: report.verdict,
         hung_rank: report.hung_rank.clone(),
     };

@@ -46,6 +46,7 @@ fn receive_record(node: &Node, from: &str) {
         hung_rank: None,
         stops: Default::default(),
         stall_after: None,
+        given_back: None,
     };
     merger::accept(&node.context(), &record, &Inbox::default()).unwrap();
 }

@@ -12,6 +12,7 @@ mod cluster_silences;
 mod comments;
 mod expedited_jobs;
 mod fakes;
+mod give_back;
 mod hung_driver;
 mod job_orders;
 mod job_start;

@@ -210,6 +210,7 @@ impl Node {
             fault: None,
             hung_rank: None,
             unidentified: None,
+            given_back: None,
         };
         context.store(|store| store.add_job(&job)).unwrap();
         let stored = context.store(|store| store.jobs()).unwrap();

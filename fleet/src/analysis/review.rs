@@ -15,6 +15,7 @@ use super::lemons::Lemon;
 use super::node_concerns::node_concerns;
 use super::outlook::Outlook;
 use super::racks::Racks;
+use super::unused_jobs::UnusedJob;
 use super::{baseline, drift, heat, partitions};
 use crate::history::{GpuRecord, NodeRecord, NodeRecords};
 
@@ -49,6 +50,9 @@ pub struct Review {
     /// The nodes that Slurm has dropped, in the order of their names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<String>,
+    /// The jobs that hang, or hold GPUs without using them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused_jobs: Vec<UnusedJob>,
 }
 
 /// The nodes that are not known to enforce.
@@ -74,6 +78,7 @@ impl Review {
             last_observed,
             known_since,
             retired,
+            unused_jobs,
         } = self;
         *nodes == other.nodes
             && *gpus == other.gpus
@@ -84,6 +89,7 @@ impl Review {
             && *last_observed == other.last_observed
             && *known_since == other.known_since
             && *retired == other.retired
+            && *unused_jobs == other.unused_jobs
     }
 
     /// Dates each item that has no time of its own: as in the `last` review, or else as new.
@@ -183,7 +189,16 @@ impl<'a> FleetSnapshot<'a> {
         review.known_since = self.nodes.values().map(|it| it.known_since).min();
         let retired = self.nodes.iter().filter(|(_, it)| it.retired.is_some());
         review.retired = retired.map(|(node, _)| node.clone()).collect();
+        review.unused_jobs = UnusedJob::all_in(self.recent_statuses(), &self.config.goodput);
         review
+    }
+
+    /// A node that is off or silent may long have ended the jobs of its last status.
+    fn recent_statuses(&self) -> impl Iterator<Item = (&'a str, &'a Status)> {
+        let (silent_after, now) = (self.config.hub.silent_after(), self.now);
+        self.current_nodes()
+            .filter(move |(_, record)| now.since(record.last_heard) <= silent_after)
+            .filter_map(|(node, record)| Some((node, record.status.as_ref()?)))
     }
 
     fn attention(&self) -> Vec<AttentionItem> {

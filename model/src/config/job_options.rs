@@ -49,7 +49,7 @@ pub const ALL: [JobOption; 6] = [
     JobOption {
         name: c"gpuvet-protect",
         value: None,
-        help: c"Never signal or requeue this job for a GPU fault",
+        help: c"Never signal, requeue or cancel this job",
     },
     JobOption {
         name: SUMMARY,

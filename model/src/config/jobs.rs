@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::job_options::{JobOptions, Signal};
 use super::tables::Policy;
 use super::value::{some_span, some_span_or_zero};
+use crate::named;
+
+const USUAL_UNUSED_AFTER: Duration = Duration::from_hours(1);
+const USUAL_UNUSED_GRACE: Duration = Duration::from_mins(30);
 
 /// What `[[jobs]]` entries choose jobs by. Each name is empty where the job has none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,9 +43,25 @@ pub struct JobRule {
     #[serde(deserialize_with = "some_span")]
     checkpoint_every: Option<Duration>,
     signal: Option<Signal>,
+    when_unused: Option<WhenUnused>,
+    #[serde(deserialize_with = "some_span")]
+    unused_after: Option<Duration>,
+    #[serde(deserialize_with = "some_span")]
+    unused_grace: Option<Duration>,
 }
 
 impl JobRule {
+    /// The entries that cover this class, as one.
+    fn merged(rules: &[Self], class: &JobClass) -> Self {
+        let mut rule = Self::default();
+        for entry in rules {
+            if entry.covers(class) {
+                rule.override_with(entry);
+            }
+        }
+        rule
+    }
+
     fn covers(&self, class: &JobClass) -> bool {
         self.partition.as_ref().is_none_or(|name| *name == class.partition)
             && self.reservation.as_ref().is_none_or(|name| *name == class.reservation)
@@ -59,6 +79,57 @@ impl JobRule {
         self.protect = later.protect.or(self.protect);
         self.checkpoint_every = later.checkpoint_every.or(self.checkpoint_every);
         self.signal = later.signal.or(self.signal);
+        self.when_unused = later.when_unused.or(self.when_unused);
+        self.unused_after = later.unused_after.or(self.unused_after);
+        self.unused_grace = later.unused_grace.or(self.unused_grace);
+    }
+}
+
+named! {
+    /// What to do about a job that uses none of its GPUs.
+    WhenUnused {
+        /// Only tell the admins.
+        Report = "report",
+        /// Also warn its owner.
+        Warn = "warn",
+        /// Then requeue it, if it can be requeued.
+        Requeue = "requeue",
+        /// Then cancel it.
+        Cancel = "cancel",
+        /// Then requeue it, or cancel it if it cannot be requeued.
+        RequeueOrCancel = "requeue_or_cancel",
+    }
+}
+
+/// What the site wants done about one job, once it uses none of its GPUs.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct UnusedPolicy {
+    /// How far to go.
+    pub action: WhenUnused,
+    /// How long its GPUs must be unused before its owner is warned.
+    pub after: Duration,
+    /// The time from that warning until the job is ended.
+    pub grace: Duration,
+}
+
+impl UnusedPolicy {
+    pub(super) fn new(rules: &[JobRule], class: &JobClass) -> Self {
+        let rule = JobRule::merged(rules, class);
+        Self {
+            action: rule.when_unused.unwrap_or(WhenUnused::Report),
+            after: rule.unused_after.unwrap_or(USUAL_UNUSED_AFTER),
+            grace: rule.unused_grace.unwrap_or(USUAL_UNUSED_GRACE),
+        }
+    }
+
+    /// No job's owner is warned sooner than this. `None` if none ever is.
+    pub(super) fn soonest_warning(rules: &[JobRule]) -> Option<Duration> {
+        let warns = |rule: &JobRule| rule.when_unused > Some(WhenUnused::Report);
+        if !rules.iter().any(warns) {
+            return None;
+        }
+        let times = rules.iter().filter_map(|rule| rule.unused_after);
+        Some(times.fold(USUAL_UNUSED_AFTER, Duration::min))
     }
 }
 
@@ -71,7 +142,7 @@ pub struct JobPolicy {
     /// How long the job takes from a requeue until it is working again.
     #[serde(with = "humantime_serde")]
     pub restart_takes: Duration,
-    /// The job is never signalled or requeued.
+    /// The job is never signalled, requeued or cancelled.
     pub protected: bool,
     /// How often the site says that such jobs save a checkpoint.
     #[serde(with = "humantime_serde")]
@@ -87,13 +158,7 @@ impl JobPolicy {
         class: &JobClass,
         asked: &JobOptions,
     ) -> Self {
-        let mut rule = JobRule::default();
-        for entry in rules {
-            if entry.covers(class) {
-                rule.override_with(entry);
-            }
-        }
-
+        let rule = JobRule::merged(rules, class);
         let least = rule
             .least_restart_budget
             .unwrap_or(site.least_restart_budget);

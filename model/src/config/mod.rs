@@ -13,6 +13,7 @@ mod value;
 mod window;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ use job_options::JobOptions;
 
 pub use error::ConfigError;
 pub use in_force::{ConfigMistake, Fallback, InForce, Sources, own_directories};
-pub use jobs::{JobClass, JobPolicy, JobRule};
+pub use jobs::{JobClass, JobPolicy, JobRule, UnusedPolicy, WhenUnused};
 pub use overrides::{Overrides, SiteVerdict};
 pub use site::{CheckedState, Expect, Objective, SiteCheck};
 pub use tables::*;
@@ -179,6 +180,22 @@ impl Config {
         JobPolicy::new(&self.policy, &self.jobs, class, asked)
     }
 
+    /// What to do about a job of this class once it uses none of its GPUs.
+    pub fn unused_policy(&self, class: &JobClass) -> UnusedPolicy {
+        UnusedPolicy::new(&self.jobs, class)
+    }
+
+    /// How long a GPU must be unused before its job's first node looks into that. `None` if there
+    /// is neither a hook to tell nor an owner to warn.
+    pub fn review_unused_after(&self) -> Option<Duration> {
+        let idle_after = self.goodput.idle_after;
+        match UnusedPolicy::soonest_warning(&self.jobs) {
+            Some(warning) => Some(warning.min(idle_after)),
+            None if self.notify.command.is_empty() => None,
+            None => Some(idle_after),
+        }
+    }
+
     /// Whether gpuvet may take this action. In observe mode it may take none.
     pub fn permits(&self, permit: Permit) -> bool {
         self.mode == Mode::Enforce && self.policy.actions.contains(&permit)
@@ -217,8 +234,6 @@ pub enum Mode {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     const EXAMPLE: &str = include_str!("../../../conf/gpuvet.toml");

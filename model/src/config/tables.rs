@@ -103,6 +103,9 @@ section! {
         /// start.
         #[serde(with = "span")]
         stall_after: Duration = Duration::from_mins(5),
+        /// How long a job's GPU must be idle before gpuvet fleet and the notify command report it.
+        #[serde(with = "span")]
+        idle_after: Duration = Duration::from_mins(30),
         /// How long to wait for a job's other nodes before writing a comment with nodes=k/n.
         #[serde(with = "span")]
         merge_wait: Duration = Duration::from_mins(1),
@@ -299,7 +302,7 @@ section! {
     /// `[policy]`. What gpuvet may do to running jobs and faulty nodes.
     Policy {
         /// What it may do beyond draining and advising. Choose from "cap_power",
-        /// "checkpoint_requeue", "requeue", "reset", "reboot" and "kill_leftovers".
+        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back".
         actions: Vec<Permit> = Vec::new(),
         /// How often gpuvet weighs a job again while a fault touches it.
         #[serde(with = "span")]
@@ -589,6 +592,8 @@ named! {
         Reboot = "reboot",
         /// Kill the processes that an ended job has left on its GPUs.
         KillLeftovers = "kill_leftovers",
+        /// Requeue or cancel a job that uses none of its GPUs, as its `when_unused` says.
+        GiveBack = "give_back",
     }
 }
 

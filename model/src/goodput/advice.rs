@@ -35,6 +35,12 @@ impl JobSummary {
                 "Memory may have been corrupted ({fault}): trust only checkpoints from before that."
             );
         }
+        if let Some(unused) = last.given_back {
+            return format!(
+                "gpuvet ended the job, after a warning in its output, since all of its GPUs stayed \
+                 {unused}."
+            );
+        }
 
         let wastes = [
             idling(hours, &comments),

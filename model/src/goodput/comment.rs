@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::Source;
+use crate::readings::job::Unused;
 use crate::types::amount;
 use crate::types::text::printable;
 
@@ -79,6 +80,8 @@ pub struct Comment {
     pub fault: Option<String>,
     /// When that fault hit it.
     pub fault_s: Option<u64>,
+    /// Why gpuvet ended the attempt, to give back its GPUs.
+    pub given_back: Option<Unused>,
 }
 
 /// A training step in a comment, written as `seconds:step` or `seconds:step:loss`.
@@ -226,6 +229,7 @@ impl Comment {
             }
             unread.take_into(&mut comment.fault, "fault=", |text| Some(printable(text)));
             unread.take_into(&mut comment.fault_s, "fault_s=", parse_number);
+            unread.take_into(&mut comment.given_back, "given_back=", Unused::from_name);
             if unread.take("gpuvet=").is_none() && unread.text.len() == before {
                 unread.take("");
             }
@@ -433,6 +437,7 @@ impl fmt::Display for Comment {
         }
         write_optional(f, "fault", self.fault.as_ref())?;
         write_optional(f, "fault_s", self.fault_s)?;
+        write_optional(f, "given_back", self.given_back)?;
 
         write!(f, "{LAST_KEY}1")
     }
@@ -467,7 +472,8 @@ mod tests {
         nodes=8/8 kwh=38.2 worst_throttled=40.0% straggler=n3:GPU0:thermal straggler_gpu_h=2.50 sm=70.0% tensor=40.0% \
         dram=30.0% peak_mem_gib=71.5 unused_gpus=1 mig=2 shared=50.0% first_work_s=12 stall_s=900 \
         hung_rank=5@n2:GPU1:pid394:behind checkpoint=mark \
-        checkpoint_s=800 steps=20:1:9.5,700:400,800:500:1e-9 fault=xid79@n2:GPU3 fault_s=3000 gpuvet=1";
+        checkpoint_s=800 steps=20:1:9.5,700:400,800:500:1e-9 fault=xid79@n2:GPU3 fault_s=3000 \
+        given_back=hung gpuvet=1";
 
     fn comment(reported: u32) -> Comment {
         Comment {

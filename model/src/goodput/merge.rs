@@ -53,6 +53,10 @@ pub fn merge(attempt: &Attempt, records: &[&Record], settings: MergeSettings) ->
     add_totals(&mut comment, usage, detail);
     add_single_gpus(&mut comment, &accounts);
     add_events(&mut comment, attempt, &timeline, &accounts);
+    // An attempt that ended in any other way got there before gpuvet's order did.
+    if matches!(attempt.ending, Some(Ending::Cancelled | Ending::Requeued)) {
+        comment.given_back = records.iter().find_map(|record| record.given_back);
+    }
     comment.settle_shares();
     comment
 }

@@ -10,9 +10,11 @@ use super::span::Span;
 use super::stops::Stops;
 use super::throttle::Baseline;
 use super::trend::Trend;
-use super::{GpuRecord, Holding, Interval, Progress, Rate, RecentGpu, Record, Stall};
+use super::{
+    GpuRecord, GpuUse, Holding, Interval, Progress, Rate, RecentGpu, Record, Stall, UnusedGpu,
+};
 use crate::readings::allocation::Portion;
-use crate::readings::job::{EndStage, Job};
+use crate::readings::job::{EndStage, Job, Unused};
 use crate::types::time::{Monotonic, UnixTime};
 
 /// The most quiet spans that are kept of one GPU. The oldest go first.
@@ -43,6 +45,12 @@ pub struct Meter {
     /// The start of the samples that came before the sampler had opened the job's GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     waits_since: Option<Monotonic>,
+    /// The count of `progress` at the last sample.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress_count: Option<u64>,
+    /// When that last changed. A file's own time is by another machine's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progressed: Option<Monotonic>,
 }
 
 /// The part of a GPU that a job has had, as far as the node can tell by itself.
@@ -88,6 +96,10 @@ impl Meter {
             return;
         };
         self.counted_until = to;
+        if self.has_uncounted_progress() {
+            self.progress_count = self.progress.count();
+            self.progressed = Some(to);
+        }
 
         let span = Span::new(
             from.since(started).as_secs_f64(),
@@ -310,6 +322,57 @@ impl Meter {
         })
     }
 
+    /// How many of the job's GPUs have been idle or hung for this long, and still are.
+    pub fn count_unused(&self, least: Duration) -> u32 {
+        let runs = self.trends.iter().filter_map(|trend| trend.unused);
+        runs.filter(|run| run.length() >= least.as_secs_f64())
+            .count() as u32
+    }
+
+    /// What the GPUs that are idle or hung now have cost since each last worked. A hang counts
+    /// from its start, also across a stop.
+    pub fn unused_gpu_seconds(&self, job: &Job) -> f64 {
+        let mut total = 0.0;
+        for (position, trend) in self.trends.iter().enumerate() {
+            if let Some(run) = trend.quiet.or(trend.unused) {
+                total += self.stops.running_in(run) * self.share(job, position).unwrap_or(1.0);
+            }
+        }
+        total
+    }
+
+    /// Which of the job's GPUs are unused. `None` if the last sample came before `not_before`.
+    pub fn gpu_use(&self, job: &Job, not_before: Monotonic) -> Option<GpuUse> {
+        if self.trends.is_empty() || self.counted_until < not_before {
+            return None;
+        }
+        let last_sample = self.counted_until.since(job.started.monotonic);
+        let mut unused = Vec::new();
+        for (position, trend) in self.trends.iter().enumerate().take(job.gpus.len()) {
+            if let Some(run) = trend.unused_until(last_sample.as_secs_f64()) {
+                unused.push(UnusedGpu {
+                    state: trend.quiet.map_or(Unused::Idle, |_| Unused::Hung),
+                    seconds: run.length(),
+                    share: self.share(job, position).unwrap_or(1.0),
+                });
+            }
+        }
+
+        let progressed = match self.has_uncounted_progress() {
+            true => Some(self.counted_until),
+            false => self.progressed,
+        };
+        Some(GpuUse {
+            gpus: job.gpus.len() as u32,
+            unused,
+            since_progress_s: progressed.map(|at| self.counted_until.since(at).as_secs_f64()),
+        })
+    }
+
+    fn has_uncounted_progress(&self) -> bool {
+        self.progress.count() != self.progress_count
+    }
+
     /// The record of the job so far, as made on `node`.
     pub fn record(&self, job: &Job, node: &str) -> Record {
         // An end in a later boot is on another monotonic clock.
@@ -334,6 +397,7 @@ impl Meter {
             hung_rank: job.hung_rank.clone(),
             stops: Box::new(self.stops.clone()),
             stall_after: self.stall_after,
+            given_back: job.given_back,
         }
     }
 

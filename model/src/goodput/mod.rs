@@ -40,6 +40,7 @@ mod throttle;
 mod timeline;
 mod trend;
 mod unrecorded;
+mod unused;
 mod usage;
 
 pub use attempt::{Attempt, Ending, attempt_of, join_resized};
@@ -62,4 +63,5 @@ pub use stall::Stall;
 pub use stops::Stops;
 pub use summary::{AttemptSummary, JobSummary};
 pub use unrecorded::unrecorded;
+pub use unused::{GpuUse, UnusedGpu, UnusedGpus};
 pub use usage::Usage;

@@ -52,6 +52,9 @@ pub struct Progress {
     pub checkpoints: Vec<Checkpoint>,
     /// Steps spread over the whole attempt, oldest first. The first and the latest are always kept.
     pub steps: Vec<Step>,
+    /// How many of both have been added. It shows that there is a new one, whatever its time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
 }
 
 impl Progress {
@@ -65,6 +68,11 @@ impl Progress {
         let checkpoint = self.checkpoints.last().map(|checkpoint| checkpoint.at);
         let step = self.steps.last().map(|step| step.at);
         checkpoint.max(step)
+    }
+
+    /// A number that changes with each new checkpoint or step. `None` before the first.
+    pub(super) fn count(&self) -> Option<u64> {
+        self.count
     }
 
     /// Adds a checkpoint, unless a later one is known from the same source. Files that change
@@ -89,6 +97,7 @@ impl Progress {
         checkpoints.insert(place, new);
         let excess = checkpoints.len().saturating_sub(MOST_CHECKPOINTS);
         checkpoints.drain(..excess);
+        *self.count.get_or_insert(0) += 1;
     }
 
     /// Adds the latest step. A loss that JSON or the comment could not hold is left out.
@@ -101,6 +110,7 @@ impl Progress {
             .map_or(step.at, |last| last.at.max(step.at));
         self.steps.push(Step { at, loss, ..step });
         thin(&mut self.steps, MOST_STEPS);
+        *self.count.get_or_insert(0) += 1;
     }
 }
 

@@ -90,6 +90,18 @@ impl Rate {
         self.usage.busy() >= LEAST_BUSY_AT_WORK && !self.is_quiet()
     }
 
+    /// Whether the GPU is known to have done nothing at all. A copy or a transfer needs no kernel.
+    pub(super) fn is_idle(&self) -> bool {
+        let moves_data = self.sample.memory_percent.is_some_and(|memory| memory > 0)
+            || self
+                .sample
+                .activity
+                .is_some_and(|it| !stall::is_inactive(it));
+        // Those readings are of the whole GPU, and so may be another job's.
+        let is_shared = self.detail.shared > 0.0;
+        self.usage.observed > 0.0 && self.usage.busy() == 0.0 && (is_shared || !moves_data)
+    }
+
     pub(super) fn watts(&self) -> Option<u32> {
         let is_metered = self.usage.metered > 0.0;
         is_metered.then_some(self.usage.joules as u32)

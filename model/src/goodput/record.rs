@@ -9,7 +9,7 @@ use super::span::Span;
 use super::stops::Stops;
 use super::usage::Detail;
 use super::{Checkpoint, Step};
-use crate::readings::job::JobFault;
+use crate::readings::job::{JobFault, Unused};
 use crate::types::id::{GpuUuid, JobId};
 use crate::types::time::UnixTime;
 
@@ -49,6 +49,9 @@ pub struct Record {
     /// too, whatever its own config says.
     #[serde(default)]
     pub stall_after: Option<Duration>,
+    /// Why this node has had the job ended, to give back its GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_back: Option<Unused>,
 }
 
 impl Record {

@@ -86,7 +86,7 @@ pub(super) fn quiet(gpu: &GpuSample, before: Option<&GpuSample>) -> Option<Quiet
     }
 }
 
-fn is_inactive(activity: Activity) -> bool {
+pub(super) fn is_inactive(activity: Activity) -> bool {
     activity.tensor.max(activity.dram) < ACTIVE_PERCENT
         && activity.sm <= MOST_SM_PERCENT
         && activity

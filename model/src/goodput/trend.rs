@@ -12,6 +12,8 @@ use super::{Rate, RecentGpu, Usage};
 const RECENT_SECONDS: f64 = 30.0;
 /// With fewer busy seconds than this, a GPU's speed cannot be told.
 const LEAST_BUSY_FOR_SPEED: f64 = 1e-3;
+/// Samples that are closer than this many seconds have no time between them that was not seen.
+const LEAST_GAP: f64 = 1e-3;
 
 /// One GPU's present state. Times are seconds since the job began.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,10 @@ pub(super) struct Trend {
     /// Its last samples. [`Meter::recent`](super::Meter::recent) fills in the rest.
     #[serde(skip)]
     pub lately: RecentGpu,
+    /// The run of samples that it is in now, if it was seen to be idle or hung in every one. Unlike
+    /// `quiet`, this ends at a stop and at any time that was not seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused: Option<Span>,
 }
 
 impl Trend {
@@ -51,6 +57,7 @@ impl Trend {
     /// Passes over a sample in which the job was stopped. That neither ends a hang nor is one.
     pub fn skip(&mut self, span: Span) {
         self.was_stopped = true;
+        self.unused = None;
         self.seen = span.end;
         self.worked = self.worked.map(|worked| worked + span.length());
     }
@@ -67,6 +74,7 @@ impl Trend {
         if rate.is_work() {
             self.worked = Some(span.end);
         }
+        self.unused = self.unused_after(span, rate);
 
         // After a stop, the sample before is not this job's, and so no measure of change.
         let was_stopped = mem::take(&mut self.was_stopped);
@@ -83,6 +91,20 @@ impl Trend {
             self.quiet = Some(span);
         }
         ended
+    }
+
+    fn unused_after(&self, span: Span, rate: &Rate) -> Option<Span> {
+        if !rate.is_idle() && rate.quiet != Quiet::Still {
+            return None;
+        }
+        // A first sample may stand for time in which the GPU was not yet read.
+        let run = self.unused_until(span.start);
+        Some(Span::new(run.map_or(span.end, |run| run.start), span.end))
+    }
+
+    /// The run in `unused`, if the samples have shown it to last until this time.
+    pub fn unused_until(&self, time: f64) -> Option<Span> {
+        self.unused.filter(|run| time < run.end + LEAST_GAP)
     }
 
     /// A job that reports a step was not hung until then. But a step also follows a hang that has

@@ -6,6 +6,7 @@
 
 mod decision;
 mod expedite;
+pub mod give_back;
 mod impact;
 mod inputs;
 mod note;

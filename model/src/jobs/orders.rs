@@ -11,6 +11,7 @@ use crate::config::job_options::Signal;
 use crate::goodput::{Checkpoint, Stall};
 use crate::readings::job::Harm;
 use crate::types::id::JobId;
+use crate::types::stats;
 use crate::types::time::{UnixTime, describe};
 
 /// The most notices that one attempt gets, however often the decision changes.
@@ -32,6 +33,12 @@ pub struct JobUpdate {
     /// What this node's faults do to the job, if anything.
     #[serde(rename = "trouble")]
     pub impact: Option<JobImpact>,
+    /// How many of its GPUs here have been unused for long enough to look into, if any have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_gpus: Option<u32>,
+    /// With a stall, what its idle and hung GPUs here have cost so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_gpu_seconds: Option<f64>,
 }
 
 impl JobUpdate {
@@ -50,6 +57,13 @@ impl JobUpdate {
         impact_changed
             || self.checkpoint != earlier.checkpoint
             || self.stall.is_some() != earlier.stall.is_some()
+            || self.unused_gpus != earlier.unused_gpus
+    }
+
+    /// What a stall has cost so far, on the nodes that have it.
+    pub fn stalled_gpu_hours(updates: &[Self]) -> f64 {
+        let seconds = updates.iter().filter_map(|it| it.unused_gpu_seconds);
+        stats::total(seconds) / 3600.0
     }
 
     /// The impact that decides for the whole job. The order of `updates` does not matter.

@@ -41,6 +41,19 @@ pub struct RunningJob {
     /// Whose job it is.
     #[serde(default)]
     pub owner: JobOwner,
+    /// When it was last suspended or resumed, if it ever was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<UnixTime>,
+}
+
+impl RunningJob {
+    /// Its id as `squeue` shows it. The number alone of an array's last task means the whole array.
+    pub fn exact_id(&self) -> String {
+        match self.array_task {
+            Some((array, task)) => format!("{array}_{task}"),
+            None => self.id.to_string(),
+        }
+    }
 }
 
 /// Whose a job is, and what they have called it. Each is `None` where Slurm does not say.

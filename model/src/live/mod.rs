@@ -5,8 +5,8 @@
 
 mod condition;
 mod hang_report;
-pub mod nccl;
 mod late_rank;
+pub mod nccl;
 mod period;
 mod process;
 mod summary;

@@ -14,12 +14,13 @@ use crate::health::new_pause::Delivery;
 use crate::health::new_silence::NewSilence;
 use crate::health::pause::{Pause, PauseOrder};
 use crate::health::silence::{EndedSilence, Silence};
-use crate::jobs::DecisionRecord;
+use crate::jobs::give_back::NodeUse;
+use crate::jobs::{DecisionRecord, RunningJob};
 use crate::live::nccl::{Diagnosis, NoAnswer};
 use crate::live::{HangReport, NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
-use crate::types::id::JobId;
 use crate::timings::NodeTimings;
+use crate::types::id::JobId;
 use crate::types::id::JobId;
 use crate::types::time::UnixTime;
 
@@ -66,6 +67,8 @@ pub enum AdminRequest {
         /// The job.
         job: JobId,
     },
+    /// Asks whether this attempt of a job uses its GPUs on the node. It changes nothing.
+    GpuUse(Box<RunningJob>),
 }
 
 impl AdminRequest {
@@ -76,9 +79,9 @@ impl AdminRequest {
             Self::TakeSilence(_) | Self::EndSilences(_) => true,
             Self::Evidence | Self::ListSilences | Self::Cases(_) | Self::Job(_) => false,
             Self::AskNccl(_) | Self::KeepHangReport(..) => false,
+            Self::GpuUse(_) | Self::Timings { .. } => false,
             Self::AddSilence(_) | Self::RemoveSilence { .. } | Self::Relearn => true,
             Self::Notify { .. } | Self::Pause(_) => true,
-            Self::Timings { .. } => false,
         }
     }
 }
@@ -140,6 +143,8 @@ pub enum AdminAnswer {
     Nccl(Result<Diagnosis, NoAnswer>),
     /// The answer to [`AdminRequest::KeepHangReport`].
     HangReportKept,
+    /// The answer to [`AdminRequest::GpuUse`].
+    GpuUse(NodeUse),
 }
 
 /// Why a node is in the state that it is in.

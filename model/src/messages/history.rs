@@ -237,6 +237,8 @@ impl HistoryEvent {
             NotifyEvent::Withheld { .. }
             | NotifyEvent::SharedCause { .. }
             | NotifyEvent::HungJob { .. }
+            | NotifyEvent::IdleJob(_)
+            | NotifyEvent::GiveBack { .. }
             | NotifyEvent::Pause { .. }
             | NotifyEvent::Unpause { .. } => return None,
             NotifyEvent::Drain {

@@ -15,7 +15,7 @@ mod status;
 pub use finished_job::{Cost, FinishedJob};
 pub use history::{HistoryEvent, HistoryKind, HubMessage, Place, TestResult};
 pub use installation::{DEFAULT_CONFIG, Installation, prefix_of};
-pub use notice::{Notice, NotifyEvent, Party, Restraint};
+pub use notice::{Notice, NotifyEvent, Party, Restraint, UnusedJob};
 pub use outage::Outage;
 pub use pause_end::PauseEnd;
 pub use status::{DiskStatus, GpuStatus, HostStatus, JobStatus, Status};

@@ -4,10 +4,12 @@ use serde::Serialize;
 
 use crate::checks::{Check, Finding};
 use crate::config::Mode;
+use crate::goodput::UnusedGpus;
 use crate::health::ledger::Fault;
 use crate::health::node_health::NodeHealth;
 use crate::health::pause::PauseOrder;
 use crate::health::reason;
+use crate::jobs::give_back::{Obstacle, Step};
 use crate::jobs::{Choice, JobOwner};
 use crate::live::{HungRank, NcclVerdict};
 use crate::types::id::{GpuRef, GpuUuid, JobId};
@@ -98,6 +100,22 @@ pub enum NotifyEvent {
         nccl: NcclVerdict,
         /// The rank that it waits for, if NCCL has named one.
         hung_rank: Option<HungRank>,
+        /// What the hang has cost so far, on the nodes that have it.
+        gpu_hours: f64,
+    },
+    /// A running job has left GPUs idle.
+    IdleJob(UnusedJob),
+    /// gpuvet has warned or ended a job that uses none of its GPUs, or would have.
+    GiveBack {
+        /// The job and its GPUs.
+        #[serde(flatten)]
+        job: UnusedJob,
+        /// What gpuvet has done, or would have done in the end.
+        step: Step,
+        /// Why it has done nothing. `None` if it has taken the step.
+        withheld_by: Option<Obstacle>,
+        /// Why the step has failed, or may have.
+        error: Option<String>,
     },
     /// An admin has run `gpuvet pause`.
     Pause {
@@ -191,6 +209,21 @@ fn first_sign(finding: &Finding, health: &NodeHealth) -> Option<UnixTime> {
     let mut faults = health.ledger.draining();
     let fault = faults.find(|fault| finding.is_same_matter(&fault.finding))?;
     Some(fault.opened)
+}
+
+/// A running job with unused GPUs.
+#[derive(Debug, Serialize)]
+pub struct UnusedJob {
+    /// The job's id.
+    pub job: JobId,
+    /// Whose job it is.
+    #[serde(flatten)]
+    pub owner: JobOwner,
+    /// The partition that it runs in.
+    pub partition: String,
+    /// Those GPUs.
+    #[serde(flatten)]
+    pub unused: UnusedGpus,
 }
 
 /// What keeps gpuvet from draining a faulty node.

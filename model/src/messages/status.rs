@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::checks::Finding;
 use crate::checks::rules::host::{bmc, disks};
-use crate::goodput::{Comment, Hours, Meter, Tally, Unjudged};
+use crate::goodput::{Comment, GpuUse, Hours, Meter, Tally, Unjudged};
 use crate::health::pause::Pause;
 use crate::health::repair::RepairStatus;
+use crate::jobs::give_back::Deadline;
 use crate::readings::Reading;
 use crate::readings::gpu::{ClockReasons, Gpu, Nameplate};
 use crate::readings::host::{Firmware, Port, Sysfs};
@@ -251,6 +252,12 @@ pub struct JobStatus {
     /// Its collectives, if it has asked for their timings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timings: Option<Box<TimingsStatus>>,
+    /// Which of its GPUs here are unused. `None` if they have not been sampled lately.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_use: Option<GpuUse>,
+    /// On its first node, what its owner has been warned of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub give_back: Option<Deadline>,
 }
 
 impl JobStatus {
@@ -266,6 +273,8 @@ impl JobStatus {
             loss: steps.iter().rev().find_map(|step| step.loss),
             checkpoint: meter.progress.checkpoint().map(|checkpoint| checkpoint.at),
             timings: None,
+            gpu_use: None,
+            give_back: None,
         }
     }
 

@@ -48,6 +48,19 @@ pub struct Job {
     /// them only after the first job has begun.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unidentified: Option<Assigned>,
+    /// Why gpuvet has had it ended, to give back its GPUs. Only its first node knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_back: Option<Unused>,
+}
+
+named! {
+    /// How a job fails to use a GPU that it holds.
+    Unused {
+        /// No kernel runs on the GPU.
+        Idle = "idle",
+        /// A kernel stays on it, and does nothing.
+        Hung = "hung",
+    }
 }
 
 /// The end of an attempt on this node.

@@ -106,6 +106,21 @@ pub struct JobOnNodes {
     pub ends_by: Option<UnixTime>,
 }
 
+/// A running job as the scheduler's queue lists it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ListedJob {
+    /// Its own number.
+    pub id: JobId,
+    /// Its id as people type it, such as `123_4`.
+    pub shown_id: String,
+    /// When this attempt began.
+    pub start: UnixTime,
+    /// Its owner's name.
+    pub user: String,
+    /// The partition that it runs in.
+    pub partition: String,
+}
+
 /// A reservation for maintenance.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Maintenance {

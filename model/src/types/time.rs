@@ -77,6 +77,16 @@ impl Monotonic {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// The time `span` earlier, but not before the clock began.
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros() as u64))
+    }
+
+    /// The time `span` later.
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros() as u64))
+    }
 }
 
 /// An unbroken run of passes that all saw the same thing: the times of its first and last.

@@ -26,6 +26,9 @@ pub(super) fn section(overview: &Overview, view: &View) -> Section {
             {
                 "Nothing else is known to need attention."
             }
+            _ if overview.unused_jobs.iter().flatten().next().is_some() => {
+                "No node needs attention."
+            }
             Some(_) => "Nothing needs attention.",
             None => "Nothing needs attention, as far as Slurm knows.",
         };

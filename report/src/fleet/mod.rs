@@ -2,6 +2,7 @@
 
 mod attention;
 mod header;
+mod unused_jobs;
 mod view;
 mod would_have;
 
@@ -10,7 +11,8 @@ use gpuvet_fleet::analysis::Overview;
 use crate::page::{Block, Page, Section};
 pub use view::View;
 
-/// Shows the counts and the controls, what observe mode has found, and what needs attention.
+/// Shows the counts and the controls, what observe mode has found, what needs attention, and the
+/// jobs with unused GPUs.
 pub fn page(overview: &Overview, view: &View) -> Page {
     let Overview {
         nodes,
@@ -29,5 +31,6 @@ pub fn page(overview: &Overview, view: &View) -> Page {
     )];
     sections.extend(would_have::section(overview, view));
     sections.push(attention::section(overview, view));
+    sections.extend(unused_jobs::section(overview, view));
     Page { title, sections }
 }

@@ -297,6 +297,12 @@ pub(super) const FAMILIES: &[Family<Source>] = &[
         source: Source::Custom(job_gpu_seconds),
     },
     Family {
+        name: "job_unused_gpu_seconds",
+        help: "What its GPUs on this node that are idle or hung now have cost since each last \
+               worked. A short rest does not count",
+        source: Source::Job(|job| Some(job.gpu_use.as_ref()?.unused_gpu_seconds().round())),
+    },
+    Family {
         name: "job_step",
         help: "The last step that the job has marked",
         source: Source::Job(|job| count(job.step)),

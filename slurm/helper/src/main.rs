@@ -55,6 +55,7 @@ fn serve(request: Request, slurm: &Slurm, accounting: &mut Accounting) -> io::Re
         Request::Tell { job, text } => answer(slurm.notify(job, &text)),
         Request::Signal { job, signal } => answer(slurm.signal(job, signal)),
         Request::Requeue { job, hold } => answer(slurm.requeue(job, hold)),
+        Request::Cancel { job } => answer(slurm.cancel(job)),
 
         Request::History {
             job,

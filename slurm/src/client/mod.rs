@@ -263,6 +263,10 @@ impl JobControl for Client {
         self.call(&Request::Requeue { job, hold }, deadline)
     }
 
+    fn cancel(&mut self, job: JobId, deadline: Instant) -> Result<()> {
+        self.call(&Request::Cancel { job }, deadline)
+    }
+
     /// Slurm's commands keep their own deadline, and do not say how far a request got.
     fn release_expedited(&mut self, job: JobId, _: Instant) -> Result<HoldRelease> {
         expedite::release(&self.commands, job)

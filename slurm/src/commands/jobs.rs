@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use gpuvet_model::install::doctor::RecentJob;
 use gpuvet_model::load_test::Pending;
-use gpuvet_model::readings::scheduler::JobOnNodes;
+use gpuvet_model::readings::scheduler::{JobOnNodes, ListedJob};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_os::child::Run;
@@ -186,6 +186,16 @@ impl Commands {
         Ok(rows(&printed).filter_map(job_on_nodes).collect())
     }
 
+    /// The jobs that run on any node of a list. An empty list costs no call.
+    pub fn running_on(&self, nodes: &str) -> Result<Vec<ListedJob>> {
+        if nodes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let options = ["--states=R", "--format=%A|%i|%S|%u|%P", "--nodelist", nodes];
+        let printed = self.squeue(&options)?;
+        Ok(rows(&printed).filter_map(listed_job).collect())
+    }
+
     fn squeue(&self, arguments: &[&str]) -> Result<String> {
         self.run("squeue", &[&["--all", "--noheader"], arguments].concat())
     }
@@ -205,6 +215,16 @@ fn job_on_nodes([id, end, limit, nodes]: [&str; 4]) -> Option<JobOnNodes> {
         id: id.parse().ok()?,
         nodes: nodes.into(),
         ends_by: end.map(UnixTime::from_secs),
+    })
+}
+
+fn listed_job([id, shown_id, start, user, partition]: [&str; 5]) -> Option<ListedJob> {
+    Some(ListedJob {
+        id: id.parse().ok()?,
+        shown_id: shown_id.into(),
+        start: UnixTime::from_secs(start.parse().ok()?),
+        user: user.into(),
+        partition: partition.into(),
     })
 }
 

@@ -137,6 +137,7 @@ impl Agent {
                 hung_rank: None,
                 stops: Default::default(),
                 stall_after: None,
+                given_back: None,
             };
             context
                 .store(|store| {

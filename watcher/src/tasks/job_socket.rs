@@ -113,8 +113,8 @@ impl<'a> JobSocket<'a> {
         self.reload_if_unknown(job, sender);
 
         let mut entries = self.job_table.lock();
-        let mut entries = entries.values_mut();
-        let Some(entry) = entries.find(|entry| self.is_running_job(entry, job)) else {
+        let mut entries = entries.iter_mut();
+        let Some((&key, entry)) = entries.find(|(_, entry)| self.is_running_job(entry, job)) else {
             let node = self.context.node();
             bail!("job {job} is not running with a GPU on {node}");
         };
@@ -153,6 +153,13 @@ impl<'a> JobSocket<'a> {
             JobRequest::View(request) => {
                 let answer = self.viewers.start(self.context, job, sender, request)?;
                 Ok(answer.into())
+            }
+            JobRequest::Save => {
+                ensure!(sender == ROOT, "only root may have a job's totals saved");
+                let meter = [(key, &entry.meter)];
+                self.context
+                    .store(|store| store.save_meters(meter.into_iter()))?;
+                Ok(String::new())
             }
         }
     }

@@ -22,3 +22,4 @@ pub mod site_check;
 pub mod slow_tools;
 pub mod standby_updater;
 pub mod timings_reader;
+pub mod unused_jobs;

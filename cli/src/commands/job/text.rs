@@ -244,6 +244,11 @@ fn remarks(figures: &Comment) -> Vec<String> {
     if let Some(value) = &figures.hung_rank {
         lines.push(HangReport::describe_comment(value));
     }
+    if let Some(unused) = figures.given_back {
+        lines.push(format!(
+            "Ended by gpuvet, since all of its GPUs stayed {unused}"
+        ));
+    }
     if let Some(straggler) = &figures.straggler
         && let Some((gpu, cause)) = straggler.rsplit_once(':')
         && let Some(hours) = figures.straggler_gpu_h

@@ -14,7 +14,7 @@ use gpuvet_model::health::budget::{BudgetUsage, Peer};
 use gpuvet_model::health::reason;
 use gpuvet_model::health::repair::RepairPolicy;
 use gpuvet_model::health::scheduler_copy::SchedulerCopy;
-use gpuvet_model::readings::scheduler::{JobOnNodes, Maintenance, OUR_PREFIX};
+use gpuvet_model::readings::scheduler::{JobOnNodes, ListedJob, Maintenance, OUR_PREFIX};
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::time::UnixTime;
 use jiff::civil::DateTime;
@@ -28,6 +28,7 @@ use super::next_step::{Case, person};
 use super::node_concerns::{KeptBy, item_in_service, item_out_of_service};
 use super::replay::replay;
 use super::review::{Review, rank};
+use super::unused_jobs::UnusedJob;
 use super::wait::Wait;
 use super::would_have::WouldHave;
 use crate::history::{GpuRecord, NodeEvent, NodeRecord};
@@ -56,6 +57,8 @@ pub struct Overview {
     pub slurm_error: Option<String>,
     /// What needs attention, worst first.
     pub attention: Vec<Entry>,
+    /// The jobs that hang, or hold GPUs without using them. Only a hub knows.
+    pub unused_jobs: Option<Vec<UnusedJob>>,
     /// `None` without a hub, or if no node has only observed lately.
     pub would_have: Option<WouldHave>,
 }
@@ -129,9 +132,19 @@ impl Overview {
             let is_of_one = entry.nodes().iter().any(|node| nodes.contains(node));
             is_of_one || entry.item.concern == Concern::Hub
         });
+        if let Some(jobs) = &mut self.unused_jobs {
+            jobs.retain(|job| job.nodes.iter().any(|node| nodes.contains(node.as_str())));
+        }
         if let Some(mut all) = self.would_have.take() {
             all.episodes.retain(|it| nodes.contains(it.node.as_str()));
             self.would_have = Some(WouldHave::of(all.episodes, all.budget, all.since, now));
+        }
+    }
+
+    /// Leaves only those of the jobs with unused GPUs that still run, and says whose they are.
+    pub fn keep_running_jobs(&mut self, running: &[ListedJob]) {
+        if let Some(jobs) = &mut self.unused_jobs {
+            jobs.retain_mut(|job| job.match_with(running));
         }
     }
 }
@@ -165,6 +178,7 @@ impl Sources<'_> {
             controls: nodes.map(|nodes| Controls::of(nodes, &usage, config, now)),
             slurm_error: self.nodes.as_ref().err().cloned(),
             attention: self.entries(&usage),
+            unused_jobs: self.hub.as_ref().map(|_| review.unused_jobs.clone()),
             would_have: to_replay
                 .map(|(since, events)| replay(events, budget, config, *since, now)),
         }

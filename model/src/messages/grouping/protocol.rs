@@ -111,6 +111,12 @@ fn topic(notice: &Value) -> Option<String> {
         "repair" => Some(format!("failed repair {}", notice["repair"])),
         "return" => Some(format!("return {}", notice["by"])),
         "hung_job" => Some("hung job".into()),
+        "idle_job" => Some("idle job".into()),
+        "give_back" => {
+            let (step, obstacle) = (&notice["step"], &notice["withheld_by"]);
+            let has_failed = !notice["error"].is_null();
+            Some(format!("give back {step} {obstacle} {has_failed}"))
+        }
         _ => None,
     }
 }

@@ -141,6 +141,8 @@ impl<'a> Group<'a> {
             }
             "repair" => format!("A {repair} has failed on {count} nodes, {list}"),
             "hung_job" => format!("Jobs that look hung: {}, on {list}", self.count_jobs()),
+            "idle_job" => format!("Jobs with idle GPUs: {}, on {list}", self.count_jobs()),
+            "give_back" => format!("Jobs that use no GPU: {}, on {list}", self.count_jobs()),
             other => format!("{other} on {count} nodes, {list}"),
         }
     }

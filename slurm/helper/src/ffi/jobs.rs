@@ -17,6 +17,8 @@ use slurm_sys as sys;
 use super::Slurm;
 use super::convert::{array, c_string, check, errno, text, time};
 
+const SIGKILL: u16 = 9;
+
 impl Slurm {
     /// `None` if the job holds no nodes.
     pub fn running_job(&self, job: JobId) -> Result<Option<RunningJob>> {
@@ -79,23 +81,30 @@ impl Slurm {
     }
 
     pub fn signal(&self, job: JobId, signal: Signal) -> Result<()> {
-        let running = self
-            .running_job(job)
-            .map_err(|error| Error::NotSent(error.to_string()))?;
-        // The last task of an array has the array's number, which alone would signal them all.
-        let id = match running.and_then(|running| running.array_task) {
-            Some((array, task)) => c_string(&format!("{array}_{task}"))?,
-            None => c_string(&job.to_string())?,
-        };
         let flags = if signal.batch {
             sys::GPUVET_KILL_JOB_BATCH
         } else {
             sys::GPUVET_KILL_STEPS_ONLY
         };
+        self.kill("signalling the job", job, signal.number, flags as u16)
+    }
+
+    /// As with `scancel`, the job gets SIGTERM, and `KillWait` to end in.
+    pub fn cancel(&self, job: JobId) -> Result<()> {
+        self.kill("cancelling the job", job, SIGKILL, 0)
+    }
+
+    fn kill(&self, what: &str, job: JobId, signal: u16, flags: u16) -> Result<()> {
+        let running = self
+            .running_job(job)
+            .map_err(|error| Error::NotSent(error.to_string()))?;
+        let Some(running) = running else {
+            return Err(Error::Rejected(format!("{what}: it is not running")));
+        };
+        let id = c_string(&running.exact_id())?;
         // SAFETY: the id outlives the call, which only reads it. A null sibling means this cluster.
-        let code =
-            unsafe { sys::slurm_kill_job2(id.as_ptr(), signal.number, flags as u16, ptr::null()) };
-        check("signalling the job", code)
+        let code = unsafe { sys::slurm_kill_job2(id.as_ptr(), signal, flags, ptr::null()) };
+        check(what, code)
     }
 
     pub fn requeue(&self, job: JobId, hold: bool) -> Result<()> {
@@ -190,6 +199,7 @@ unsafe fn copy(id: JobId, record: &sys::slurm_job_info_t) -> RunningJob {
             .find_map(|resource| resource.strip_prefix("gres/gpu=")?.parse().ok()),
         // SAFETY: as the caller promises.
         owner: unsafe { owner(record) },
+        resumed: (record.suspend_time != 0).then(|| time(record.suspend_time)),
     }
 }
 

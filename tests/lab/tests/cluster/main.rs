@@ -20,6 +20,7 @@ mod evidence;
 mod expedite;
 mod fabric;
 mod fleet;
+mod give_back;
 mod goodput;
 mod goodput_delivery;
 mod goodput_job_kinds;

@@ -79,6 +79,10 @@ fn the_hubs_host_tells_of_a_shared_cause_and_a_node_does_once_that_host_is_deaf(
     assert_eq!(host, "n2");
     assert_eq!([&hung["event"], &hung["hostlist"]], ["hung_job", "n2"]);
     assert_eq!(hung["job"].to_string(), job);
+    assert!(
+        hung["gpu_hours"].as_f64().unwrap() * 3600.0 >= 4.0,
+        "{hung}"
+    );
     assert_eq!([&hung["user"], &hung["account"]], ["alice", "vision"]);
     assert_eq!(hung["name"], "a\"b\n<!channel> \u{fffd}");
     assert!(!hung["text"].as_str().unwrap().contains("channel"));

@@ -49,6 +49,7 @@ fn hung_job() -> Value {
         NotifyEvent::HungJob {
             job,
             owner,
+            gpu_hours: 0.5,
             nccl: NcclVerdict::Unknown,
             hung_rank: None,
         },

@@ -8,6 +8,7 @@ mod round;
 mod watched_job;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -142,6 +143,11 @@ impl Task for JobSupervisor<'_> {
                 report(outcome.with_context(|| format!("job {}", watched.id)));
             }
             tell_of_unreadable_path(&mut round, key, watched);
+            if mem::take(&mut watched.has_more_unused)
+                && watched.first_node.as_deref() == Some(context.node())
+            {
+                self.channels.unused_jobs.send(watched.id.to_string());
+            }
         }
 
         self.last_round = Instant::now();
@@ -163,12 +169,17 @@ fn own_update(context: &Context, entry: &Entry, health: Option<&NodeHealth>) -> 
     let impact = health.and_then(|health| {
         jobs::impact(health, job, node, meter.recent_activity(job), stall_after)
     });
+    let stall = meter.stall(job, stall_after);
+    let review_after = context.config.review_unused_after();
+    let unused_gpus = review_after.map(|least| meter.count_unused(least));
     JobUpdate {
         job: job.id,
         node: node.to_owned(),
         checkpoint: meter.progress.checkpoint(),
         progress: meter.progress.latest(),
-        stall: meter.stall(job, stall_after),
+        unused_gpus: unused_gpus.filter(|&count| count > 0),
+        unused_gpu_seconds: stall.is_some().then(|| meter.unused_gpu_seconds(job)),
+        stall,
         impact,
     }
 }
@@ -195,6 +206,7 @@ fn attend(round: &mut Round, key: JobKey, watched: &WatchedJob) -> Result<()> {
         let progress_only = JobUpdate {
             stall: None,
             impact: None,
+            unused_gpus: None,
             ..own.clone()
         };
         report(round.send(second, &Message::Report(progress_only)));

@@ -22,6 +22,8 @@ pub struct WatchedJob {
     pub second_node: Option<String>,
     /// An update has said something new, which has not been acted on or passed on yet.
     pub has_news: bool,
+    /// A node has said that another of its GPUs is unused, which has not been passed on yet.
+    pub has_more_unused: bool,
     /// Its owner has been told that its checkpoint path cannot be read.
     pub was_told_of_path: bool,
     /// By the node's name. This node's own is among them.
@@ -44,6 +46,7 @@ impl WatchedJob {
             first_node: job.node(0),
             second_node: job.node(1),
             has_news: false,
+            has_more_unused: false,
             was_told_of_path: false,
             updates: BTreeMap::new(),
             last_attended: Instant::now(),
@@ -66,9 +69,11 @@ impl WatchedJob {
     pub fn add_update(&mut self, update: JobUpdate) {
         let blank = JobUpdate::default();
         let earlier = self.update_of(&update.node).unwrap_or(&blank);
+        let has_more_unused = update.unused_gpus > earlier.unused_gpus;
         if update.is_news_after(earlier) {
             self.has_news = true;
         }
+        self.has_more_unused |= has_more_unused;
         let at = Instant::now();
         self.updates
             .insert(update.node.clone(), Received { update, at });

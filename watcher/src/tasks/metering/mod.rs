@@ -147,7 +147,7 @@ impl<'a> Metering<'a> {
         };
 
         let path_is_unread = checkpoint_path::time_until_due(self.context, entry).is_some();
-        let waits_for_path = path_is_unread && may_wait(checkpoint_path::TIMEOUT * 2);
+        let waits_for_path = path_is_unread && may_wait(job::checkpoints::TIMEOUT * 2);
 
         !self.needs_samples(entry) && !waits_for_epilog && !waits_for_path
     }
