@@ -158,7 +158,8 @@ lab: lab-build
 
 # What differs between Slurm's releases: the calls to it, how it runs hooks, and how it treats drains and reboots.
 BY_RELEASE := admins:: doctor:: expedite:: goodput_job_kinds:: installation:: packages:: prolog:: recovery:: repairs:: running_jobs:: \
-	goodput_suspension:: live_view:: power_saving:: sites:: slurm_settings:: slurm_upgrade:: timings::any_kind timings::newer
+	crashes:: give_back:: goodput_suspension:: hung_rank:: live_view:: power_saving:: preflight:: sites:: slurm_settings:: \
+	slurm_upgrade:: timings::any_kind timings::newer
 
 test: check check-python lint check-arm test-commands
 	$(MAKE) --no-print-directory test-cluster SLURM=22.05 TESTS="$(BY_RELEASE)"

@@ -21,8 +21,8 @@ use gpuvet_slurm::Slurm;
 
 use commands::{
     answer, check, detach, diag, diag_link, doctor, drill, fleet, give_back, gpu, hub, job,
-    keep_evidence, look_into_stall, manual, mark, metrics, notify, pause, read_timings, relearn,
-    report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
+    keep_evidence, look_into_stall, manual, mark, metrics, notify, pause, preflight, read_timings,
+    relearn, report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
 };
 use output::Output;
 
@@ -87,6 +87,9 @@ enum Command {
     /// For the watcher: keep the evidence of a hardware drain
     #[command(hide = true)]
     KeepEvidence,
+    /// For a prolog: test the GPUs that standard input names
+    #[command(hide = true)]
+    Preflight,
     /// For the watcher: find the rank that a hung job waits for, and tell of it
     #[command(hide = true)]
     LookIntoStall,
@@ -224,6 +227,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
         | Command::GiveBack { .. }
         | Command::KeepEvidence
         | Command::LookIntoStall
+        | Command::Preflight
         | Command::ReadTimings
         | Command::ViewJob { .. }
         | Command::WatcherConfig => Context::discover::<Slurm>(config),
@@ -259,6 +263,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Scan { file, node } => scan::run(context.config, &file, node.as_deref()),
         Command::Why { nodes } => why::run(&context, nodes.as_deref()),
         Command::Answer => answer::run(&context),
+        Command::Preflight => preflight::run(&context),
         Command::KeepEvidence => keep_evidence::run(&context),
         Command::LookIntoStall => look_into_stall::run(&context),
         Command::ViewJob { job, asker } => view_job::run(&context, job, asker),

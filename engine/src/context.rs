@@ -238,6 +238,16 @@ impl Context {
         self.services.scheduler.mig_order()
     }
 
+    /// How long the scheduler lets a prolog work, if it sets a limit.
+    pub(crate) fn prolog_time(&self) -> Option<Duration> {
+        self.services.scheduler.prolog_time()
+    }
+
+    /// Whether the scheduler runs some jobs again by itself when they fail.
+    pub(crate) fn requeues_failed_jobs(&self) -> bool {
+        self.services.scheduler.requeues_failed_jobs()
+    }
+
     /// What the watcher has read of the kernel log, and no pass of its own has judged. A pass takes
     /// from it what the kernel has overwritten since. In other programs it stays empty.
     pub fn log_copy(&self) -> MutexGuard<'_, Batch> {

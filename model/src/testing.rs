@@ -330,6 +330,7 @@ pub fn job(from: f64, to: f64) -> Job {
         hung_rank: None,
         unidentified: None,
         given_back: None,
+        preflight: None,
     }
 }
 

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::mpsc::Sender;
 use std::time::Instant;
 use std::{env, panic};
 
@@ -35,6 +36,7 @@ pub struct Hook {
     pub context: Context,
     pub(crate) from_spank: bool,
     pub(crate) options: Vec<(String, String)>,
+    watchdog: Sender<Instant>,
 }
 
 /// The whole `main` of a hook that does `work`. It fails only if `work` has refused a job.
@@ -72,6 +74,7 @@ fn run(kind: Kind, arguments: Arguments, work: fn(&Hook) -> Result<()>) -> Resul
         context,
         from_spank: arguments.from_spank,
         options: arguments.options,
+        watchdog,
     }));
     let context = &hook.context;
 
@@ -82,7 +85,8 @@ fn run(kind: Kind, arguments: Arguments, work: fn(&Hook) -> Result<()>) -> Resul
         site_checks::request_turns(context);
     }
     let limit = context.config.probe.timeout;
-    watchdog.send(limit.max(slurmd_waits.unwrap_or_default()))?;
+    hook.watchdog
+        .send(started + limit.max(slurmd_waits.unwrap_or_default()))?;
 
     work(hook)?;
     if let Some(span) = slurmd_waits {
@@ -98,6 +102,12 @@ impl Hook {
         if let Err(error) = launch::wake_or_start(&self.context, pass.confined) {
             error!("cannot start the watcher: {error:#}");
         }
+    }
+
+    /// Lets the hook work until then, if that is past its own deadline.
+    pub(crate) fn extend_deadline(&self, deadline: Instant) {
+        // The watchdog ends only with the process.
+        let _ = self.watchdog.send(deadline);
     }
 
     /// Sets the hook's exit status, also for the case that it gets stuck or panics later.

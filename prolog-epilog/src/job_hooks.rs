@@ -2,8 +2,10 @@
 
 use std::env;
 use std::str::FromStr;
+use std::time::Instant;
 
 use anyhow::{Context as _, Result};
+use gpuvet_engine::job::preflight::{self, Preflight};
 use gpuvet_engine::job::{self, NewJob};
 use gpuvet_model::types::id::JobId;
 
@@ -24,8 +26,15 @@ pub fn prolog(hook: &Hook) -> Result<()> {
         options: hook.options.clone(),
     };
     once(hook, End::Prolog, new.id, || {
-        let pass = job::start(&hook.context, &new, &|admission| hook.decide(admission));
+        let began = Instant::now();
+        let decided = |admission| hook.decide(admission);
+        let pass = job::start(&hook.context, &new, &decided);
+        let preflight = Preflight::begin(&hook.context, &new, began);
         hook.wake_watcher(&pass);
+        if let Some(preflight) = preflight {
+            hook.extend_deadline(preflight.deadline());
+            preflight.run(&pass, &preflight::in_child, &decided);
+        }
     });
     Ok(())
 }

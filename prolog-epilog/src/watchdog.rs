@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
 const STUCK_AFTER_DEADLINE: Duration = Duration::from_secs(3);
@@ -21,14 +21,18 @@ pub fn refuses_job() -> bool {
     REFUSES_JOB.load(Ordering::SeqCst)
 }
 
-/// Starts the watchdog. Send it the hook's time limit once the config has been read.
-pub fn start() -> io::Result<Sender<Duration>> {
-    let (sender, receiver) = mpsc::channel();
+/// Starts the watchdog. Send it the hook's deadline once the config has been read, and later
+/// any that is further off.
+pub fn start() -> io::Result<Sender<Instant>> {
+    let (sender, receiver) = mpsc::channel::<Instant>();
     thread::Builder::new().spawn(move || {
-        let limit: Duration = receiver
-            .recv_timeout(STUCK_READING_CONFIG)
-            .unwrap_or_default();
-        thread::sleep(limit + STUCK_AFTER_DEADLINE);
+        let first = receiver.recv_timeout(STUCK_READING_CONFIG);
+        let mut deadline = Some(first.unwrap_or_else(|_| Instant::now()));
+        while let Some(due) = deadline {
+            let stuck_at = due + STUCK_AFTER_DEADLINE;
+            thread::sleep(stuck_at.saturating_duration_since(Instant::now()));
+            deadline = receiver.try_recv().ok();
+        }
         end_process()
     })?;
     Ok(sender)

@@ -21,6 +21,16 @@ pub trait Scheduler: Send + Sync {
     fn mig_order(&self) -> Option<MigOrder> {
         None
     }
+
+    /// How long it lets a prolog work. `None` if it sets no limit.
+    fn prolog_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether it runs some jobs again by itself when they fail.
+    fn requeues_failed_jobs(&self) -> bool {
+        false
+    }
 }
 
 /// A scheduler that can be found from the machine that a program runs on.

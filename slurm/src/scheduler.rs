@@ -81,9 +81,25 @@ impl Scheduler for Slurm {
     fn mig_order(&self) -> Option<MigOrder> {
         MigOrder::of_version(&self.commands.version(self.brief_timeout)?)
     }
+
+    fn prolog_time(&self) -> Option<Duration> {
+        // The file may set any timeout, so one that cannot be read leaves no time.
+        Some(
+            self.conf()
+                .map_or(Duration::ZERO, |conf| conf.prolog_time()),
+        )
+    }
+
+    fn requeues_failed_jobs(&self) -> bool {
+        self.conf().is_none_or(|conf| conf.requeues_failed_jobs())
+    }
 }
 
 impl Slurm {
+    fn conf(&self) -> Option<Conf> {
+        conf::read(self.commands.slurm_conf()?).ok()
+    }
+
     /// The node's settings by a slurm.conf that has been read already.
     pub fn node_config_in(&self, slurm_conf: &Conf, freshness: Freshness) -> NodeConfig {
         let registered = self.registered_gres(slurm_conf, freshness);

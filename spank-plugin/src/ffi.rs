@@ -50,6 +50,8 @@ const FAILURE: c_int = -1;
 /// How sbatch hands the option on to each srun in the script, which would print a summary of its
 /// own.
 const INHERITED_SUMMARY: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpuvet_gpuvet_summary";
+/// The same for the preflight, which is over by then.
+const INHERITED_PREFLIGHT: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpuvet_gpuvet_preflight";
 /// Linux starts no program with a longer variable.
 const LONGEST_VARIABLE: usize = 128 << 10;
 
@@ -102,6 +104,7 @@ fn init_post_opt(spank: &Spank, installation: &Installation) -> Result<Answer> {
     if let Some(step) = spank.users_step() {
         if step.is_batch {
             spank.unset(INHERITED_SUMMARY)?;
+            spank.unset(INHERITED_PREFLIGHT)?;
         }
         ras_address::set(spank, JobId(step.job))?;
         step::begin(installation, &step)?;
@@ -119,7 +122,12 @@ fn task_post_fork(spank: &Spank, _: &Installation) -> Result<Answer> {
 
 fn task_exit(spank: &Spank, installation: &Installation) -> Result<Answer> {
     if let Some(step) = spank.users_step() {
-        tell_user(&step::handle_task_exit(installation, &step)?);
+        if !step::count_task_exit(&step, spank.task_has_failed()) {
+            return Ok(Answer::Accept);
+        }
+        tell_user(&step::explain_failure(installation, &step));
+        tell_user(&step::timings_summary(installation, &step));
+        tell_user(&step::summary(installation, &step)?);
     }
     Ok(Answer::Accept)
 }
@@ -230,6 +238,16 @@ impl Spank {
         })
     }
 
+    /// Whether the task that has just ended exited with an error, or was killed.
+    fn task_has_failed(&self) -> bool {
+        let mut status: c_int = 0;
+        // SAFETY: the handle is valid, and this item is one `int`. If there is none, it stays 0.
+        unsafe {
+            slurm_sys::spank_get_item(self.0, slurm_sys::S_TASK_EXIT_STATUS, &raw mut status)
+        };
+        status != 0
+    }
+
     /// The step that this slurmstepd serves. `None` in any other program, and in the extern step,
     /// which runs nothing of the user's.
     fn users_step(&self) -> Option<Step> {
@@ -252,6 +270,7 @@ impl Spank {
         Some(Step {
             is_batch: id == slurm_sys::GPUVET_SLURM_BATCH_SCRIPT,
             is_first_node: number(slurm_sys::S_JOB_NODEID)? == 0,
+            node_count: number(slurm_sys::S_JOB_NNODES)?,
             job: number(slurm_sys::S_JOB_ID)?,
             local_tasks: number(slurm_sys::S_JOB_LOCAL_TASK_COUNT)?,
         })

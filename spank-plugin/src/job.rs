@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use gpuvet_model::config::job_options::LONGEST_PREFLIGHT;
+
 use crate::option::{self, GivenOption};
 use crate::program::{self, Installation};
 use crate::{Answer, Result};
@@ -20,7 +22,11 @@ pub fn run_hook(
     command.arg("--from-spank");
     option::pass_on(options, &mut command);
 
-    let mut ended = program::run(&mut command, BACKSTOP)?;
+    let mut backstop = BACKSTOP;
+    if options.iter().any(GivenOption::is_preflight) {
+        backstop += LONGEST_PREFLIGHT;
+    }
+    let mut ended = program::run(&mut command, backstop)?;
     let status = ended.wait().map_err(|error| error.to_string())?;
     match status.code() {
         Some(0) => Ok(Answer::Accept),

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpuvet_model::config::job_options::{LONGEST_VALUE, NCCL_TIMINGS, SUMMARY};
+use gpuvet_model::config::job_options::{LONGEST_VALUE, NCCL_TIMINGS, PREFLIGHT, SUMMARY};
 
 /// One option that a job or a step was given.
 #[derive(Clone)]
@@ -13,12 +13,21 @@ pub struct GivenOption {
 }
 
 impl GivenOption {
+    /// The plugin and the prolog act on the others.
+    pub fn is_for_the_watcher(&self) -> bool {
+        !self.is_summary() && !self.is_nccl_timings() && !self.is_preflight()
+    }
+
     pub fn is_summary(&self) -> bool {
         self.name.as_bytes() == SUMMARY.to_bytes()
     }
 
     pub fn is_nccl_timings(&self) -> bool {
         self.name.as_bytes() == NCCL_TIMINGS.to_bytes()
+    }
+
+    pub fn is_preflight(&self) -> bool {
+        self.name.as_bytes() == PREFLIGHT.to_bytes()
     }
 }
 

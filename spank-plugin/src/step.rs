@@ -1,6 +1,7 @@
-//! A step's two ends, in slurmstepd. Nothing runs for a step with no `--gpuvet-` option.
+//! A step's two ends, in slurmstepd. Nothing runs for a step that has no `--gpuvet-` option and
+//! ends well.
 
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -11,12 +12,14 @@ use gpuvet_model::jobs::JobNote;
 use gpuvet_model::timings::inspector::{self, BATCH_JOB};
 use gpuvet_model::types::id::JobId;
 
-use crate::Result;
 use crate::environment::Environment;
 use crate::option::{self, GivenOption};
 use crate::program::{self, Installation};
+use crate::{Result, syslog};
 
 const BACKSTOP: Duration = Duration::from_secs(6);
+/// Explaining a failure may take several calls to Slurm, and a wait for other nodes.
+const FAILURE_BACKSTOP: Duration = Duration::from_secs(20);
 
 // One slurmstepd serves one step, so these are that step's.
 static OPTIONS: Mutex<Vec<GivenOption>> = Mutex::new(Vec::new());
@@ -24,6 +27,7 @@ static OPTIONS: Mutex<Vec<GivenOption>> = Mutex::new(Vec::new());
 static NOTE: Mutex<String> = Mutex::new(String::new());
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 static OWES_TIMINGS_SUMMARY: AtomicBool = AtomicBool::new(false);
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// A user's step, on one of its nodes.
 pub struct Step {
@@ -31,6 +35,7 @@ pub struct Step {
     /// Whether it is the job's batch script.
     pub is_batch: bool,
     pub is_first_node: bool,
+    pub node_count: u32,
     /// How many of its tasks are on this node.
     pub local_tasks: u32,
 }
@@ -48,10 +53,16 @@ pub fn remember(option: GivenOption) {
 /// Picks up the prolog's note for the job, and passes on the options of an srun within a job. The
 /// prolog has seen only the job's own.
 pub fn begin(installation: &Installation, step: &Step) -> Result<()> {
-    add_note(&take_prologs_note(step).unwrap_or_default());
-
     let mut options = lock(&OPTIONS).clone();
-    options.retain(|option| !option.is_summary() && !option.is_nccl_timings());
+    match take_prologs_note(step) {
+        Some(note) => add_note(&note),
+        None if step.is_first_node && options.iter().any(GivenOption::is_preflight) => {
+            add_note(&run(installation, "note", step, &[])?);
+        }
+        None => {}
+    }
+
+    options.retain(GivenOption::is_for_the_watcher);
     if options.is_empty() || step.is_batch || !step.is_first_node {
         return Ok(());
     }
@@ -101,7 +112,7 @@ pub fn set_up_timings(
 }
 
 /// Only the job's first step here gets it. The plugin reads no config, so where `paths.runtime` is
-/// set, it is the watcher that tells the job.
+/// set, it is the watcher or `gpuvet-step` that tells the job.
 fn take_prologs_note(step: &Step) -> Option<String> {
     let note = JobNote::new(&Paths::default().runtime, JobId(step.job));
     fs::rename(&note.waiting, &note.printed).ok()?;
@@ -121,22 +132,51 @@ pub fn take_note() -> String {
     mem::take(&mut lock(&NOTE))
 }
 
-/// Counts a task that has ended. After the node's last, it returns the summaries that the user
-/// asked for. Otherwise the text is empty.
-pub fn handle_task_exit(installation: &Installation, step: &Step) -> Result<String> {
-    let tasks_ended = TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1;
-    if tasks_ended != step.local_tasks {
+/// Counts a task that has ended. Returns whether it was the step's last on this node.
+pub fn count_task_exit(step: &Step, has_failed: bool) -> bool {
+    HAS_FAILED.fetch_or(has_failed, Ordering::Relaxed);
+    TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1 == step.local_tasks
+}
+
+/// The line that says why a task has failed, if a GPU had a part in that. Otherwise it is empty.
+pub fn explain_failure(installation: &Installation, step: &Step) -> String {
+    if !HAS_FAILED.load(Ordering::Relaxed) {
+        return String::new();
+    }
+    let action = if step.is_batch {
+        "script-failed"
+    } else if step.is_first_node && step.node_count > 1 {
+        "first-node-failed"
+    } else {
+        "other-node-failed"
+    };
+    let explain = || output_of(installation, action, step, &[], FAILURE_BACKSTOP);
+    // Without cgroups, Slurm's signal to end the job also reaches this program.
+    let output = match explain() {
+        Ok(output) if output.status.code().is_none() => explain(),
+        first => first,
+    };
+    // Slurm's log would go to the output of a job that has asked gpuvet for nothing.
+    let output = output.inspect_err(|why| syslog::error(why));
+    output.map(|output| text_of(&output)).unwrap_or_default()
+}
+
+/// The job's collectives, if this step is the one to print them. Otherwise the text is empty.
+pub fn timings_summary(installation: &Installation, step: &Step) -> String {
+    if !OWES_TIMINGS_SUMMARY.load(Ordering::Relaxed) {
+        return String::new();
+    }
+    let summary = run(installation, "timings-summary", step, &[]);
+    summary.unwrap_or_else(|why| format!("gpuvet: no NCCL timings: {why}"))
+}
+
+/// The node's figures, if the user has asked for them. Otherwise the text is empty.
+pub fn summary(installation: &Installation, step: &Step) -> Result<String> {
+    let wants_summary = lock(&OPTIONS).iter().any(GivenOption::is_summary);
+    if !wants_summary {
         return Ok(String::new());
     }
-    if OWES_TIMINGS_SUMMARY.load(Ordering::Relaxed) {
-        let summary = run(installation, "timings-summary", step, &[]);
-        add_note(&summary.unwrap_or_else(|why| format!("gpuvet: no NCCL timings: {why}")));
-    }
-    let wants_summary = lock(&OPTIONS).iter().any(GivenOption::is_summary);
-    if wants_summary {
-        add_note(&run(installation, "summary", step, &[])?);
-    }
-    Ok(take_note())
+    run(installation, "summary", step, &[])
 }
 
 /// Runs `gpuvet-step`, and returns what it has to tell the user.
@@ -146,14 +186,31 @@ fn run(
     step: &Step,
     options: &[GivenOption],
 ) -> Result<String> {
+    Ok(text_of(&output_of(
+        installation,
+        action,
+        step,
+        options,
+        BACKSTOP,
+    )?))
+}
+
+fn output_of(
+    installation: &Installation,
+    action: &str,
+    step: &Step,
+    options: &[GivenOption],
+    backstop: Duration,
+) -> Result<Output> {
     let mut command = installation.command("libexec/gpuvet/gpuvet-step")?;
     command.args([action, &step.job.to_string()]);
     option::pass_on(options, &mut command);
     command.stdout(Stdio::piped()).stderr(Stdio::null());
 
-    let ended = program::run(&mut command, BACKSTOP)?;
-    let output = ended
-        .wait_with_output()
-        .map_err(|error| error.to_string())?;
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+    let ended = program::run(&mut command, backstop)?;
+    ended.wait_with_output().map_err(|error| error.to_string())
+}
+
+fn text_of(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stdout).trim_end().into()
 }

@@ -22,6 +22,7 @@ pub mod mark;
 pub mod metrics;
 pub mod notify;
 pub mod pause;
+pub mod preflight;
 pub mod read_timings;
 pub mod relearn;
 pub mod report;

@@ -26,6 +26,8 @@ pub enum Interruption {
     JobWaiting,
     /// An admin wants the driver left alone.
     Detached,
+    /// A preflight has used up its time.
+    OutOfTime,
 }
 
 impl fmt::Display for Interruption {
@@ -34,6 +36,7 @@ impl fmt::Display for Interruption {
             Self::JobStarted(job) => write!(f, "job {job} has started"),
             Self::NodeResumed => f.write_str("the node has been resumed"),
             Self::Detached => f.write_str("an admin has detached gpuvet from the driver"),
+            Self::OutOfTime => f.write_str("its time is up"),
             Self::JobWaiting => f.write_str("a job is waiting"),
         }
     }
@@ -59,7 +62,7 @@ pub fn other_jobs(context: &Context) -> Vec<Job> {
 /// Watches for whatever a running test has to give way to.
 pub struct Guard<'a> {
     context: &'a Context,
-    purpose: Purpose,
+    purpose: Purpose<'a>,
     /// The jobs that ran before the test began, and whose GPUs it leaves alone.
     known_jobs: &'a [Job],
     /// This node's partitions and reservations, once they have been needed.
@@ -68,7 +71,7 @@ pub struct Guard<'a> {
 
 impl<'a> Guard<'a> {
     /// A guard for a test that begins beside `known_jobs`.
-    pub fn new(context: &'a Context, purpose: Purpose, known_jobs: &'a [Job]) -> Self {
+    pub fn new(context: &'a Context, purpose: Purpose<'a>, known_jobs: &'a [Job]) -> Self {
         Self {
             context,
             purpose,
@@ -86,6 +89,9 @@ impl<'a> Guard<'a> {
             }
             if self.context.gpu_driver().is_detached() {
                 return Some(Interruption::Detached);
+            }
+            if self.purpose.time_left() == Some(Duration::ZERO) {
+                return Some(Interruption::OutOfTime);
             }
             if Instant::now() >= ask_slurm_at {
                 ask_slurm_at = Instant::now() + ASK_SLURM_EVERY;

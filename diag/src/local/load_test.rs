@@ -13,7 +13,7 @@ use gpuvet_engine::watcher_client::launch;
 use gpuvet_engine::{Context, outbox};
 use gpuvet_model::config::Level;
 use gpuvet_model::health::repair::gate_test::STOPPED;
-use gpuvet_model::load_test::{Grade, Outcome};
+use gpuvet_model::load_test::{Outcome, summary};
 use gpuvet_model::messages::HistoryEvent;
 use gpuvet_model::readings::job::Job;
 use gpuvet_model::types::time::UnixTime;
@@ -46,7 +46,10 @@ pub fn run(context: &Context, request: &Request) -> Result<Results> {
         .context("another test is running on this node, or a repair is")?;
 
     let began = context.now().wall;
-    let jobs = guard::other_jobs(context);
+    let mut jobs = guard::other_jobs(context);
+    if let Purpose::Preflight { order, .. } = purpose {
+        jobs.retain(|job| job.id != order.job);
+    }
     ensure!(
         jobs.is_empty() || !purpose.is_recorded(),
         "a test is recorded only on a node with no GPU job"
@@ -64,7 +67,8 @@ pub fn run(context: &Context, request: &Request) -> Result<Results> {
     }
     drop(reservation);
 
-    if request.is_stopped() {
+    // What a preflight has found in its time counts, and the rest is unknown.
+    if request.is_stopped() && !matches!(interruption, Some(Interruption::OutOfTime)) {
         // A cancelled job does not count as the node's turn.
         if purpose == Purpose::Idle
             && let Some(job) = process::own_job()
@@ -133,14 +137,4 @@ fn record(context: &Context, level: Level, outcomes: &[Outcome], began: UnixTime
     // The pass has acted already, and the next hook wakes the watcher too.
     let _ = launch::wake(context);
     Ok(())
-}
-
-/// `pass`, or else the first of the worst outcomes.
-fn summary(outcomes: &[Outcome]) -> String {
-    match outcomes.iter().rev().max_by_key(|outcome| outcome.grade) {
-        Some(worst) if worst.grade > Grade::Pass => {
-            format!("{}, {}: {}", worst.grade, worst.test, worst.detail)
-        }
-        _ => "pass".into(),
-    }
 }

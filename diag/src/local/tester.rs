@@ -1,5 +1,6 @@
 //! The steps of a load test: choose the GPUs, load them, grade them, and run the site's tools.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -32,6 +33,15 @@ const FEWEST_HEAT_SAMPLES: u32 = 10;
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// fio reads for a tenth of the test's time, up to this.
 const LONGEST_STORAGE_TEST: Duration = Duration::from_mins(1);
+/// A preflight leaves out the copies unless it has this much time left for each GPU.
+const COPIES_PER_GPU: Duration = Duration::from_secs(1);
+
+/// One reading of a GPU during the load.
+struct UnderLoad {
+    gpu: GpuUuid,
+    heat: Option<HeatSample>,
+    processes: usize,
+}
 
 /// What a load test has found.
 #[derive(Default)]
@@ -90,7 +100,8 @@ impl Tester<'_> {
             "there is no GPU to test"
         );
 
-        self.run_built_in(&gpus, monitor, &before, &mut results)?;
+        let has_node = jobs.is_empty() && gpus.len() == devices.gpus.len();
+        self.run_built_in(&gpus, has_node, monitor, &before, &mut results)?;
         // The tools load whole GPUs.
         let whole: Vec<&Gpu> = gpus.iter().copied().filter(|gpu| !gpu.mig).collect();
         if !gpus.is_empty() {
@@ -110,6 +121,9 @@ impl Tester<'_> {
     /// False for a GPU that Slurm does not hand out, such as a display adapter, and for one that
     /// a job which is not confined has not been given.
     fn is_wanted(&self, gpu: &Gpu, devices: &Devices, before: &Inspection) -> bool {
+        if let Purpose::Preflight { order, .. } = self.request.purpose {
+            return order.gpus.contains(&gpu.id.uuid);
+        }
         if self.request.purpose == Purpose::Inspect
             && let Ok(list) = env::var("CUDA_VISIBLE_DEVICES")
             && !selection::is_visible(&list, gpu, devices.gpus.len())
@@ -122,10 +136,12 @@ impl Tester<'_> {
         }
     }
 
-    /// Runs gpuvet's own tests, and grades them together with what changed meanwhile.
+    /// Runs gpuvet's own tests, and grades them together with what changed meanwhile. `has_node`
+    /// says that `gpus` are all of the node's, and that no other job runs.
     fn run_built_in(
         &self,
         gpus: &[&Gpu],
+        has_node: bool,
         mut monitor: Option<Box<dyn Monitor>>,
         before: &Inspection,
         results: &mut Results,
@@ -142,10 +158,15 @@ impl Tester<'_> {
         read(&mut monitor, longest_wait, self.request.stop);
 
         let started = Instant::now();
-        let mut tested = self.stress(&loader, gpus, &mut monitor);
-        self.copy(&loader, &mut tested);
+        let (mut tested, was_disturbed) = self.stress(&loader, gpus, &mut monitor);
+        // The copies take links that other jobs use, so each would slow the other.
+        let time_left = self.request.purpose.time_left();
+        let is_preflight = time_left.is_some();
+        if time_left.is_none_or(|left| has_node && left >= COPIES_PER_GPU * gpus.len() as u32) {
+            self.copy(&loader, &mut tested);
+        }
         // A job may be waiting, and the results of a test that was stopped are not used.
-        if self.request.is_stopped() {
+        if self.request.is_stopped() && !is_preflight {
             return Ok(());
         }
         let after = inspect(self.context, Scope::Job)?;
@@ -161,13 +182,22 @@ impl Tester<'_> {
                     .cloned();
             }
         }
+        let mut config = self.context.config.clone();
+        if is_preflight {
+            // The last job may have left one GPU hot, and its siblings cold.
+            config.thermal.hotter_than_siblings_c = NonZeroU32::MAX;
+        }
         results.outcomes.extend(load_test::judge(&Evidence {
             gpus: &tested,
             took,
             baselines: &before.health.baselines,
             new_xids: new_xids::between(&before.health, &after.health, &tested),
-            config: &self.context.config,
+            config: &config,
         }));
+        // Otherwise a user could have a healthy node drained, by slowing a test that they ask for.
+        if is_preflight && was_disturbed {
+            load_test::excuse_slowness(&mut results.outcomes);
+        }
         for gpu in tested {
             results.heat.push((GpuRef::from(&gpu.before.id), gpu.heat));
         }
@@ -175,14 +205,19 @@ impl Tester<'_> {
     }
 
     /// Runs the memory test and the burn on all GPUs at once, and reads their heat meanwhile.
+    /// Also returns whether another program was seen on one of them.
     fn stress(
         &self,
         loader: &Loader,
         gpus: &[&Gpu],
         monitor: &mut Option<Box<dyn Monitor>>,
-    ) -> Vec<TestedGpu> {
+    ) -> (Vec<TestedGpu>, bool) {
         let settings = &self.context.config.diag;
-        let span = settings.duration(self.request.level);
+        let mut span = settings.duration(self.request.level);
+        if let Some(left) = self.request.purpose.time_left() {
+            // The other half is for the start of CUDA, and for the copies.
+            span = span.min(left / 2);
+        }
         let devices: Vec<_> = gpus
             .iter()
             .map(|gpu| selection::cuda_devices(gpu))
@@ -194,21 +229,24 @@ impl Tester<'_> {
             let sampling = scope.spawn(|| self.sample_heat(monitor, span, &finished));
             let measured = loader.stress(&devices.concat(), span, settings.cublas.as_deref());
             finished.store(true, Ordering::Relaxed);
-            let samples = sampling.join().unwrap_or_default();
+            let readings = sampling.join().unwrap_or_default();
+            let mut was_disturbed = false;
 
             let mut tested = Vec::new();
             let mut by_device = measured.into_iter();
             for (&gpu, devices) in gpus.iter().zip(&devices) {
                 let measured = by_device.by_ref().take(devices.len()).flatten().collect();
-                let own = samples.iter().filter(|(uuid, _)| *uuid == gpu.id.uuid);
+                let own = readings.iter().filter(|it| it.gpu == gpu.id.uuid);
+                let most_processes = own.clone().map(|it| it.processes).max();
+                was_disturbed |= selection::was_disturbed(gpu, most_processes.unwrap_or(0));
                 tested.push(TestedGpu {
                     before: gpu.clone(),
                     after: None,
                     measured,
-                    heat: own.map(|&(_, sample)| sample).collect(),
+                    heat: own.filter_map(|it| it.heat).collect(),
                 });
             }
-            tested
+            (tested, was_disturbed)
         })
     }
 
@@ -218,7 +256,7 @@ impl Tester<'_> {
         monitor: &mut Option<Box<dyn Monitor>>,
         span: Duration,
         finished: &AtomicBool,
-    ) -> Vec<(GpuUuid, HeatSample)> {
+    ) -> Vec<UnderLoad> {
         let every = (span / MOST_HEAT_SAMPLES)
             .max(Duration::from_secs(1))
             .min(span / FEWEST_HEAT_SAMPLES);
@@ -230,9 +268,11 @@ impl Tester<'_> {
                 continue;
             };
             for gpu in &devices.gpus {
-                if let Some(sample) = HeatSample::of(gpu, started.elapsed()) {
-                    samples.push((gpu.id.uuid.clone(), sample));
-                }
+                samples.push(UnderLoad {
+                    gpu: gpu.id.uuid.clone(),
+                    heat: HeatSample::of(gpu, started.elapsed()),
+                    processes: selection::process_count(gpu),
+                });
             }
         }
         samples

@@ -1,6 +1,6 @@
 //! Every node of the cluster, for a command that reads or changes many from one host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
@@ -44,6 +44,26 @@ impl<'a> Cluster<'a> {
         };
         cluster.refresh()?;
         Ok(cluster)
+    }
+
+    /// Reads only this node and one other, to ask that one. Many nodes may do so at once.
+    pub(crate) fn read_pair(context: &'a Context, other: &str, deadline: Instant) -> Result<Self> {
+        let mut scheduler = context.scheduler();
+        let mut nodes = Vec::new();
+        for name in BTreeSet::from([context.node(), other]) {
+            nodes.push(Peer {
+                name: name.into(),
+                has_gpus: true,
+                state: scheduler.node(name, deadline)?,
+            });
+        }
+        Ok(Self {
+            context,
+            scheduler,
+            nodes,
+            is_stale: false,
+            mailbox: None,
+        })
     }
 
     /// As [`Self::read`], for a command that changes or asks nodes. It fails for a user who may not.

@@ -16,7 +16,7 @@ mod why;
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
 
-use crate::job::{gpu_use, hang_report};
+use crate::job::{crash, gpu_use, hang_report, preflight};
 use crate::{Context, cases, live, notify, state, timings};
 
 pub use cluster::Cluster;
@@ -52,6 +52,17 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
             AdminAnswer::Timings(timings::state::read_to_end(context, job)?.map(Box::new))
         }
         AdminRequest::GpuUse(running) => AdminAnswer::GpuUse(gpu_use::answer(context, &running)?),
+        AdminRequest::CrashCause(job) => AdminAnswer::CrashCause(crash::here::cause(context, job)),
+        AdminRequest::ClaimCrashLine(job, blame) => {
+            AdminAnswer::Claimed(crash::here::claim(context, job, blame))
+        }
+        AdminRequest::PreflightReport(job, within) => {
+            AdminAnswer::PreflightReport(preflight::here::wait_for_report(context, job, within))
+        }
+        AdminRequest::EndPreflight(job) => {
+            preflight::here::end(context, job)?;
+            AdminAnswer::PreflightEnded
+        }
         AdminRequest::Relearn => {
             relearn(context)?;
             AdminAnswer::Relearned

@@ -1,6 +1,7 @@
 //! A job on this node: its start, its end, and the orders that it is given in between.
 
 pub mod checkpoints;
+pub mod crash;
 mod end;
 pub mod gpu_use;
 mod gpus;
@@ -10,8 +11,10 @@ pub mod leftovers;
 pub mod note;
 pub mod orders;
 pub mod orphans;
+pub mod preflight;
 mod ras_address;
 mod start;
+mod stored;
 
 pub use end::end;
 pub use late_answer::apply_late_answer;

@@ -179,6 +179,7 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
         hung_rank: None,
         unidentified: None,
         given_back: None,
+        preflight: None,
     };
     if job.unknown_devices() > 0 {
         job.unidentified = Some(new.assigned());

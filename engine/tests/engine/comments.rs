@@ -47,6 +47,7 @@ fn receive_record(node: &Node, from: &str) {
         stops: Default::default(),
         stall_after: None,
         given_back: None,
+        preflight_s: None,
     };
     merger::accept(&node.context(), &record, &Inbox::default()).unwrap();
 }

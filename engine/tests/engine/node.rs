@@ -211,6 +211,7 @@ impl Node {
             hung_rank: None,
             unidentified: None,
             given_back: None,
+            preflight: None,
         };
         context.store(|store| store.add_job(&job)).unwrap();
         let stored = context.store(|store| store.jobs()).unwrap();

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 /// The most bytes that an option's value may have.
 pub const LONGEST_VALUE: usize = 1024;
 
+/// The highest `diag.preflight_timeout`. The plugin reads no config, and goes by this.
+pub const LONGEST_PREFLIGHT: Duration = Duration::from_mins(4);
+
 /// An option as the plugin registers it with Slurm.
 pub struct JobOption {
     /// Its name, without the dashes.
@@ -23,13 +26,15 @@ pub struct JobOption {
     pub help: &'static CStr,
 }
 
-/// An option that the plugin acts on by itself.
+/// The plugin acts on this option by itself.
 pub const SUMMARY: &CStr = c"gpuvet-summary";
-/// The other one.
+/// And on this one.
 pub const NCCL_TIMINGS: &CStr = c"gpuvet-nccl-timings";
+/// The option that only the prolog acts on.
+pub const PREFLIGHT: &CStr = c"gpuvet-preflight";
 
 /// Every option, in the order of `--help`.
-pub const ALL: [JobOption; 6] = [
+pub const ALL: [JobOption; 7] = [
     JobOption {
         name: c"gpuvet-checkpoint",
         value: Some(c"PATH"),
@@ -45,6 +50,11 @@ pub const ALL: [JobOption; 6] = [
         name: c"gpuvet-restart-budget",
         value: Some(c"DURATION"),
         help: c"The most work, such as 15m, that may be thrown away to move the job off a slow GPU",
+    },
+    JobOption {
+        name: PREFLIGHT,
+        value: None,
+        help: c"Test the job's GPUs under load before it starts, and requeue it if one fails",
     },
     JobOption {
         name: c"gpuvet-protect",
@@ -102,7 +112,7 @@ impl JobOptions {
                 self.restart_budget = Some(budget);
             }
             "protect" => self.protect = true,
-            "summary" | "nccl-timings" => {}
+            "summary" | "nccl-timings" | "preflight" => {}
             _ => return Err(format!("there is no option --{name}")),
         }
         Ok(())

@@ -28,7 +28,7 @@ pub use tables::*;
 pub use window::Window;
 
 /// What a hook may take beyond `probe.timeout`, to save its state and end.
-const HOOK_MARGIN_SECONDS: u64 = 5;
+pub(crate) const HOOK_MARGIN_SECONDS: u64 = 5;
 
 /// The whole config file, with a default for each key that it leaves out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

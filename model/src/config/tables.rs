@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Window;
 use super::value::{
     absolute, address, cap_percent, command, dcgm_levels, hook_deadline, name, node, node_list,
-    percent, price, require, some_absolute, span, span_or_zero, textfile, years,
+    percent, preflight_deadline, price, require, some_absolute, span, span_or_zero, textfile,
+    years,
 };
 
 /// Declares a table of the file, with each key's default beside it.
@@ -391,6 +392,14 @@ section! {
         /// What to do with that node if the test cannot run, as without libcuda: "hold" it and try
         /// again now and then, or "release" it untested.
         untested: Untested = Untested::Hold,
+        /// Whether gpuvet obeys --gpuvet-preflight.
+        preflight: bool = true,
+        /// The longest that a preflight holds up its job. slurm.conf may leave it less.
+        #[serde(with = "preflight_deadline")]
+        preflight_timeout: Duration = Duration::from_secs(45),
+        /// For this long, a GPU's result in a preflight also counts for later jobs.
+        #[serde(with = "span_or_zero")]
+        preflight_reuse: Duration = Duration::from_hours(1),
         /// Use the pass marks of the GPU's model. Set this to false if the site locks its clocks
         /// low.
         model_marks: bool = true,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::job_options::LONGEST_PREFLIGHT;
 use crate::types::hostlist;
 
 const SHORTEST: Duration = Duration::from_millis(100);
@@ -153,6 +154,8 @@ durations! {
     years: Duration::from_hours(24), MONTH * 1218, "1 day to 100 years";
     hook_deadline: SHORTEST, Duration::from_secs(55),
         "100ms to 55s, since Slurm kills a health check at 60s";
+    preflight_deadline: Duration::from_secs(10), LONGEST_PREFLIGHT,
+        "10s to 4m, since srun waits 5m for its nodes";
 }
 
 pub fn some_span<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {

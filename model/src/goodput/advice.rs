@@ -25,6 +25,13 @@ impl JobSummary {
         let Some(&last) = comments.last() else {
             return why_no_figures(self).into();
         };
+        let last_attempt = self.attempts.last();
+        if let Some(fault) = last_attempt.and_then(|attempt| attempt.fault_in_preflight()) {
+            return format!(
+                "The job did not start, since its preflight found a fault ({fault}). \
+                 It was not your code."
+            );
+        }
         let hours = &self.tally.hours;
         if hours.observed() == 0.0 {
             return why_nothing_measured(last).into();

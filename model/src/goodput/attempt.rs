@@ -63,6 +63,14 @@ impl Attempt {
         since_start.saturating_sub(self.suspended)
     }
 
+    /// What is left of the attempt after a preflight that took so long.
+    pub(super) fn after(&self, preflight: Duration) -> Self {
+        Self {
+            start: self.start.plus(preflight),
+            ..self.clone()
+        }
+    }
+
     /// Whether the row still lacks details that are needed here.
     ///
     /// Before 24.11, Slurm may store a job's end some seconds before its name, user and class.

@@ -15,6 +15,8 @@ const FIRST_KEY: &str = "goodput=";
 const LAST_KEY: &str = " gpuvet=";
 /// Princeton's jobstats keeps its data in AdminComment, and breaks on any text beside it.
 const JOBSTATS: &str = "JS1:";
+/// Slurm ends an attempt within this many seconds of a prolog's refusal.
+const REFUSAL_TAKES_S: u64 = 3;
 /// No real figure is this large.
 const TOO_LARGE: f64 = 1e12;
 /// A decimal of this many characters fits in a `u32` without its point.
@@ -64,6 +66,8 @@ pub struct Comment {
     pub mig: Option<usize>,
     /// The percentage of the time in which another job had the same GPU. `None` if none had.
     pub shared: Option<f64>,
+    /// When its preflight ended. No other figure covers that time. `None` if it had none.
+    pub preflight_s: Option<u64>,
     /// When a GPU first did work.
     pub first_work_s: Option<u64>,
     /// When the first stall began.
@@ -133,6 +137,13 @@ impl Comment {
 
         let was_measured = self.idle.is_some();
         self.goodput = was_measured.then_some(tenths_left / 10.0);
+    }
+
+    /// The fault for which a preflight ended this attempt, which ran for `ran_s` seconds.
+    pub fn fault_in_preflight(&self, ran_s: u64) -> Option<&str> {
+        let after_preflight_s = ran_s.saturating_sub(self.preflight_s?);
+        let never_began = after_preflight_s <= REFUSAL_TAKES_S && self.first_work_s.is_none();
+        self.fault.as_deref().filter(|_| never_began)
     }
 
     /// What to do with a field that now holds `field`. Other text in it is kept.
@@ -215,6 +226,7 @@ impl Comment {
             unread.take_into(&mut comment.unused_gpus, "unused_gpus=", parse_number);
             unread.take_into(&mut comment.mig, "mig=", parse_number);
             unread.take_into(&mut comment.shared, "shared=", parse_percent);
+            unread.take_into(&mut comment.preflight_s, "preflight_s=", parse_number);
             unread.take_into(&mut comment.first_work_s, "first_work_s=", parse_number);
             unread.take_into(&mut comment.stall_s, "stall_s=", parse_number);
             unread.take_into(&mut comment.hung_rank, "hung_rank=", |text| {
@@ -426,6 +438,7 @@ impl fmt::Display for Comment {
         write_optional(f, "unused_gpus", self.unused_gpus)?;
         write_optional(f, "mig", self.mig)?;
         write_optional(f, "shared", self.shared.map(percent))?;
+        write_optional(f, "preflight_s", self.preflight_s)?;
         write_optional(f, "first_work_s", self.first_work_s)?;
         write_optional(f, "stall_s", self.stall_s)?;
         write_optional(f, "hung_rank", self.hung_rank.as_ref())?;

@@ -28,14 +28,16 @@ const JOULES_PER_KWH: f64 = 3.6e6;
 /// Makes an attempt's comment. The order of `records` does not matter, and nor do repeats.
 pub fn merge(attempt: &Attempt, records: &[&Record], settings: MergeSettings) -> Comment {
     let records = one_for_each_node(records);
-    let suspensions = Suspensions::of(attempt, &records);
+    let preflight = records.iter().map(|record| record.preflight()).max();
+    let own_time = attempt.after(preflight.unwrap_or_default());
+    let suspensions = Suspensions::of(&own_time, &records);
     let fitted: Vec<_> = records
         .iter()
         .map(|record| suspensions.fit(record))
         .collect();
     let records: Vec<&Record> = fitted.iter().map(AsRef::as_ref).collect();
 
-    let timeline = Timeline::of(attempt, &records, settings);
+    let timeline = Timeline::of(&own_time, &records, settings);
     let mut accounts = Vec::new();
     for &record in &records {
         for gpu in &record.gpus {
@@ -46,7 +48,7 @@ pub fn merge(attempt: &Attempt, records: &[&Record], settings: MergeSettings) ->
     let detail: Detail = accounts.iter().map(|account| account.gpu.detail).sum();
 
     let mut comment = Comment::default();
-    add_coverage(&mut comment, attempt, &records, &accounts);
+    add_coverage(&mut comment, &own_time, &records, &accounts);
     if comment.seen >= LEAST_SEEN_PERCENT {
         add_buckets(&mut comment, &accounts, timeline.lost);
     }
@@ -57,6 +59,7 @@ pub fn merge(attempt: &Attempt, records: &[&Record], settings: MergeSettings) ->
     if matches!(attempt.ending, Some(Ending::Cancelled | Ending::Requeued)) {
         comment.given_back = records.iter().find_map(|record| record.given_back);
     }
+    comment.preflight_s = preflight_s(attempt, &records);
     comment.settle_shares();
     comment
 }
@@ -64,7 +67,7 @@ pub fn merge(attempt: &Attempt, records: &[&Record], settings: MergeSettings) ->
 /// The figures of a running job's share of one node.
 pub fn so_far(record: &Record, config: &Config) -> Comment {
     let attempt = Attempt {
-        start: record.started,
+        start: record.started.minus(record.preflight()),
         end: Some(record.ended),
         suspended: Duration::try_from_secs_f64(record.stops.total()).unwrap_or_default(),
         node_count: 1,
@@ -80,6 +83,12 @@ fn one_for_each_node<'a>(records: &[&'a Record]) -> Vec<&'a Record> {
     records.sort_by_key(|&record| (&record.node, Reverse((record.started, record.ended))));
     records.dedup_by(|a, b| a.node == b.node);
     records
+}
+
+/// A node's preflight may outlast an attempt that another node has refused.
+fn preflight_s(attempt: &Attempt, records: &[&Record]) -> Option<u64> {
+    let longest = records.iter().filter_map(|it| it.preflight_s).max()?;
+    Some(attempt.elapsed(attempt.start).as_secs().min(longest.into()))
 }
 
 /// `None` if the whole is nothing.
@@ -243,4 +252,40 @@ fn earliest(
             Some((event(account)? - attempt_start) as u64)
         })
         .min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::goodput::JobSummary;
+    use crate::testing::{attempt, job, metered};
+
+    #[test]
+    fn a_preflight_is_in_no_bucket_and_is_no_part_of_the_jobs_time() {
+        let mut job = job(100.0, 200.0);
+        let now = crate::testing::job(120.0, 0.0).started;
+        job.begin_preflight(Duration::from_secs(45));
+        job.end_preflight(&now);
+        // The test's load, then 20 idle seconds, and then work.
+        let record = metered("n1", &job, |second| match second {
+            121..=140 => 0,
+            _ => 100,
+        });
+
+        let mut row = attempt(100, 200, 1);
+        let settings = MergeSettings::new(&Config::default(), &row, &[]);
+        row.comment = merge(&row, &[&record], settings).to_string();
+        let comment = Comment::parse(&row.comment).unwrap();
+        assert_eq!(
+            (comment.preflight_s, comment.first_work_s),
+            (Some(20), Some(40))
+        );
+        assert_eq!((comment.goodput, comment.idle), (Some(75.0), Some(25.0)));
+        assert_eq!(
+            (comment.seen, (comment.gpu_h * 3600.0).round()),
+            (100.0, 80.0)
+        );
+        assert_eq!(so_far(&record, &Config::default()).seen, 100.0);
+        assert_eq!(JobSummary::of(vec![row], now.wall).effective_s, Some(60));
+    }
 }

@@ -398,6 +398,7 @@ impl Meter {
             stops: Box::new(self.stops.clone()),
             stall_after: self.stall_after,
             given_back: job.given_back,
+            preflight_s: job.preflight.map(|took| took.as_secs_f64().round() as u16),
         }
     }
 

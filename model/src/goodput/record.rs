@@ -52,11 +52,19 @@ pub struct Record {
     /// Why this node has had the job ended, to give back its GPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given_back: Option<Unused>,
+    /// How many seconds the job's preflight took, just before `started`. `None` if it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight_s: Option<u16>,
 }
 
 impl Record {
     /// The version of the format that this program writes.
     pub const VERSION: u32 = 1;
+
+    /// How long the job's preflight took, which is zero if it had none.
+    pub(super) fn preflight(&self) -> Duration {
+        Duration::from_secs(self.preflight_s.unwrap_or(0).into())
+    }
 
     /// `time` in seconds since the job began on this node, which is how its GPUs keep time. It is
     /// negative before that.

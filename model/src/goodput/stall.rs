@@ -278,6 +278,7 @@ mod tests {
         let settings = MergeSettings::new(&Default::default(), &Default::default(), &[]);
         let record = Record {
             stall_after: None,
+            preflight_s: None,
             ..metered("n1", &job(0.0, 1.0), |_| 0)
         };
         let left = |checkpoints: &[f64], steps: &[f64]| {

@@ -43,16 +43,34 @@ impl AttemptSummary {
         self.comment.as_ref()?.goodput
     }
 
-    /// The seconds from its start until a GPU did work. `None` if it was not measured.
+    /// The fault for which its preflight ended it, if it did.
+    pub(super) fn fault_in_preflight(&self) -> Option<&str> {
+        self.comment.as_ref()?.fault_in_preflight(self.ran_s)
+    }
+
+    fn preflight_s(&self) -> u64 {
+        let comment = self.comment.as_ref();
+        comment.and_then(|it| it.preflight_s).unwrap_or(0)
+    }
+
+    /// The seconds that it ran after any preflight.
+    fn own_s(&self) -> u64 {
+        if self.fault_in_preflight().is_some() {
+            return 0;
+        }
+        self.ran_s.saturating_sub(self.preflight_s())
+    }
+
+    /// The seconds of its own until a GPU did work. `None` if it was not measured.
     fn startup_s(&self) -> Option<u64> {
-        if self.goodput().is_none() && self.ran_s > REFUSED_WITHIN_S {
+        if self.goodput().is_none() && self.own_s() > REFUSED_WITHIN_S {
             return None;
         }
         let Some(comment) = &self.comment else {
             return Some(0);
         };
         match comment.first_work_s {
-            Some(seconds) => Some(seconds.min(self.ran_s)),
+            Some(seconds) => Some(seconds.min(self.ran_s).saturating_sub(self.preflight_s())),
             // The work began while it was not seen.
             None if comment.goodput > Some(0.0) && comment.seen < 100.0 => None,
             None => Some(0),
@@ -61,9 +79,9 @@ impl AttemptSummary {
 
     /// Its run time multiplied by its goodput. `None` if that is not known.
     fn effective_s(&self) -> Option<f64> {
-        let was_refused = self.attempt.end.is_some() && self.ran_s <= REFUSED_WITHIN_S;
+        let was_refused = self.attempt.end.is_some() && self.own_s() <= REFUSED_WITHIN_S;
         match self.goodput() {
-            Some(percent) => Some(self.ran_s as f64 * percent / 100.0),
+            Some(percent) => Some(self.own_s() as f64 * percent / 100.0),
             None if was_refused => Some(0.0),
             None => None,
         }

@@ -134,7 +134,7 @@ fn harm(fault: &Fault, job: &Job) -> Option<Harm> {
 
     let on_own_gpu = finding.is_about_one_of(&job.gpus);
     let has_logged = |code| on_own_gpu && fault.has_full_xid(code);
-    let is_recent = fault.present || fault.last_seen >= job.started.wall;
+    let is_recent = fault.present || fault.last_seen >= job.held_since();
     let hits_job = is_recent && finding.severity.drains() && touches(finding, &job.gpus);
     // A driver that has been upgraded under a job leaves it running.
     let breaks_job = hits_job && finding.severity == Severity::Failed && !finding.is_software();

@@ -4,6 +4,7 @@
 //! a [`JobUpdate`]. There [`decide`] compares the cost of leaving the job with that of moving it,
 //! and [`JobOrders`] turns the [`Decision`] into orders, each of which is given once.
 
+pub mod crash;
 mod decision;
 mod expedite;
 pub mod give_back;
@@ -11,6 +12,7 @@ mod impact;
 mod inputs;
 mod note;
 mod orders;
+pub mod preflight;
 pub mod ras_address;
 mod rationale;
 mod restart;

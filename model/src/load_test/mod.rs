@@ -23,7 +23,7 @@ pub use dcgm::judge_dcgm;
 pub use evidence::{Evidence, HeatSample, Measured, NO_LIBCUDA, NewXids, TestedGpu};
 pub use judge::judge;
 pub use marks::Baselines;
-pub use outcome::{Grade, Outcome, Test, verdict};
+pub use outcome::{Grade, Outcome, Test, excuse_slowness, summary, verdict};
 pub use pairing::{PairSearch, Trial};
 pub use schedule::{IdleTestSchedule, NodeSummary, Pending, waits_for};
 pub use tools::{all_reduce, judge_all_reduce, judge_link, judge_storage};

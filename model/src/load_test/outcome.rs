@@ -154,3 +154,24 @@ pub fn verdict<'a>(grades: impl IntoIterator<Item = &'a Grade>) -> Verdict {
         Some(Grade::Degraded | Grade::Failed) => Verdict::Drain,
     }
 }
+
+/// `pass`, or else the first of the worst outcomes.
+pub fn summary(outcomes: &[Outcome]) -> String {
+    match outcomes.iter().rev().max_by_key(|outcome| outcome.grade) {
+        Some(worst) if worst.grade > Grade::Pass => {
+            format!("{}, {}: {}", worst.grade, worst.test, worst.detail)
+        }
+        _ => "pass".into(),
+    }
+}
+
+/// Makes a warning of each outcome that is only slow or hot, for a test that another program has
+/// disturbed. Wrong results stay what they are.
+pub fn excuse_slowness(outcomes: &mut [Outcome]) {
+    for outcome in outcomes {
+        if outcome.grade == Grade::Degraded {
+            outcome.grade = Grade::Warn;
+            outcome.detail += ", while another program used a GPU";
+        }
+    }
+}

@@ -59,6 +59,22 @@ impl fmt::Display for Obstacle {
     }
 }
 
+/// How many processes the driver lists on a GPU.
+pub fn process_count(gpu: &Gpu) -> usize {
+    match &gpu.processes {
+        Reading::Value(all) => all.len(),
+        _ => 0,
+    }
+}
+
+/// Whether a program that is no daemon had the GPU `before` a test, or came beside the test's own
+/// process. At most `most_processes` were seen on it meanwhile.
+pub fn was_disturbed(before: &Gpu, most_processes: usize) -> bool {
+    let details = before.process_details.iter();
+    let daemons = details.filter(|process| process.is_daemon(false)).count();
+    process_count(before) > daemons || most_processes > daemons + 1
+}
+
 /// The names under which CUDA can load all of a GPU. A process can open only one MIG instance.
 pub fn cuda_devices(gpu: &Gpu) -> Vec<GpuUuid> {
     if !gpu.mig {
@@ -106,6 +122,15 @@ mod tests {
         for list in ["", "0,1", "GPU-none", "0,,,"] {
             assert!(!is_visible(list, &gpu, 4), "{list}");
         }
+    }
+
+    #[test]
+    fn any_process_but_the_tests_own_disturbs_it() {
+        let mut gpu = h100(0);
+        assert!(!was_disturbed(&gpu, 1));
+        assert!(was_disturbed(&gpu, 2));
+        gpu.processes = Reading::Value(vec![4242]);
+        assert!(was_disturbed(&gpu, 0));
     }
 
     #[test]

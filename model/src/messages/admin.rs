@@ -3,6 +3,7 @@
 //! An answer is whole: whoever prints it needs neither the node nor its config.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +15,13 @@ use crate::health::new_pause::Delivery;
 use crate::health::new_silence::NewSilence;
 use crate::health::pause::{Pause, PauseOrder};
 use crate::health::silence::{EndedSilence, Silence};
+use crate::jobs::crash::{Blame, CrashCause};
 use crate::jobs::give_back::NodeUse;
-use crate::jobs::{DecisionRecord, RunningJob};
+use crate::jobs::{DecisionRecord, RunningJob, preflight};
 use crate::live::nccl::{Diagnosis, NoAnswer};
 use crate::live::{HangReport, NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
 use crate::timings::NodeTimings;
-use crate::types::id::JobId;
 use crate::types::id::JobId;
 use crate::types::time::UnixTime;
 
@@ -69,6 +70,14 @@ pub enum AdminRequest {
     },
     /// Asks whether this attempt of a job uses its GPUs on the node. It changes nothing.
     GpuUse(Box<RunningJob>),
+    /// From a node on which a step of this job has failed: what has hit the job here?
+    CrashCause(JobId),
+    /// To the job's first node, which lets only one step tell of a crash with this blame.
+    ClaimCrashLine(JobId, Blame),
+    /// From a job's first node, which waits this long for the node's preflight to end.
+    PreflightReport(JobId, Duration),
+    /// From that node again: the job's own time begins.
+    EndPreflight(JobId),
 }
 
 impl AdminRequest {
@@ -82,6 +91,8 @@ impl AdminRequest {
             Self::GpuUse(_) | Self::Timings { .. } => false,
             Self::AddSilence(_) | Self::RemoveSilence { .. } | Self::Relearn => true,
             Self::Notify { .. } | Self::Pause(_) => true,
+            Self::CrashCause(_) | Self::ClaimCrashLine(..) => false,
+            Self::PreflightReport(..) | Self::EndPreflight(_) => false,
         }
     }
 }
@@ -145,6 +156,14 @@ pub enum AdminAnswer {
     HangReportKept,
     /// The answer to [`AdminRequest::GpuUse`].
     GpuUse(NodeUse),
+    /// The answer to [`AdminRequest::CrashCause`].
+    CrashCause(Option<CrashCause>),
+    /// Whether the asker of [`AdminRequest::ClaimCrashLine`] was the first.
+    Claimed(bool),
+    /// The answer to [`AdminRequest::PreflightReport`]. `None` if there was none in time.
+    PreflightReport(Option<preflight::Report>),
+    /// The answer to [`AdminRequest::EndPreflight`].
+    PreflightEnded,
 }
 
 /// Why a node is in the state that it is in.

@@ -1,5 +1,7 @@
 //! One attempt of a job on this node.
 
+use std::time::Duration;
+
 use crate::named;
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +36,12 @@ pub struct Job {
     /// How much it has of each of `gpus`. See [`Self::portion`].
     #[serde(default)]
     pub portions: Vec<Portion>,
-    /// When its prolog ran.
+    /// When its own time begins: at its prolog, or after its preflight. While that runs, this is
+    /// the latest that it can end, so that nothing is measured until then.
     pub started: Moment,
+    /// How long its preflight took before that. `None` if it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<Duration>,
     /// How it ended. `None` while it runs.
     pub end: Option<End>,
     /// The worst fault that has hit it here.
@@ -180,6 +186,32 @@ impl Job {
         self.started.wall.plus(time.since(self.started.monotonic))
     }
 
+    /// When it got its GPUs, which is before any preflight.
+    pub fn held_since(&self) -> UnixTime {
+        self.started.wall.minus(self.preflight.unwrap_or_default())
+    }
+
+    /// Puts off its own time by the longest that its preflight may take.
+    pub fn begin_preflight(&mut self, longest: Duration) {
+        self.preflight = Some(longest);
+        self.started.wall = self.started.wall.plus(longest);
+        self.started.monotonic = self.started.monotonic.plus(longest);
+    }
+
+    /// Lets its own time begin now, unless it has begun. Returns whether anything changed.
+    pub fn end_preflight(&mut self, now: &Moment) -> bool {
+        let unused = self.started.monotonic.since(now.monotonic);
+        let Some(longest) = self.preflight else {
+            return false;
+        };
+        if unused.is_zero() || now.boot != self.started.boot {
+            return false;
+        }
+        self.preflight = Some(longest.saturating_sub(unused));
+        self.started.clone_from(now);
+        true
+    }
+
     /// Whether it certainly has this GPU, as it runs or in its epilog.
     pub fn holds(&self, gpu: &GpuUuid) -> bool {
         self.is_here() && self.gpus.iter().flatten().any(|own| own == gpu)
@@ -202,6 +234,7 @@ impl Job {
         if self.end.is_some() {
             return false;
         }
+        self.end_preflight(at);
         self.end = Some(End {
             at: at.clone(),
             stage,

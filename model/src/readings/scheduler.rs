@@ -82,6 +82,13 @@ pub struct JobStatus {
     pub ran_for: Duration,
 }
 
+impl JobStatus {
+    /// Whether it is back in the queue, where it has no run time.
+    pub fn is_requeued(self) -> bool {
+        self.state == JobState::Other && self.ran_for.is_zero()
+    }
+}
+
 /// Whether and how a job has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum JobState {

@@ -1,18 +1,22 @@
-//! The plugin runs this at the two ends of a step that has `--gpuvet-` options, and writes what it
-//! prints to the step's output.
+//! The plugin runs this at the two ends of a step that has `--gpuvet-` options, and at the end of
+//! one that has failed. It writes what this prints to the step's output.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use gpuvet_engine::Context;
+use gpuvet_engine::job::crash::{self, FailedStep};
+use gpuvet_engine::job::note;
 use gpuvet_engine::job_socket::{self, JobRequest};
 use gpuvet_model::goodput::Comment;
 use gpuvet_model::types::amount;
 use gpuvet_model::types::id::JobId;
+use gpuvet_os::logging;
 use gpuvet_prolog_epilog::timings;
 use gpuvet_slurm::Slurm;
 use lexopt::Arg::{Long, Value};
 use lexopt::{Parser, ValueExt};
+use tracing::error;
 
 const NOT_FOR_PEOPLE: &str = "gpuvet's plugin runs this program; try `gpuvet job`";
 
@@ -36,6 +40,10 @@ fn run() -> Result<()> {
     let Ok(arguments) = parse_arguments() else {
         bail!(NOT_FOR_PEOPLE)
     };
+    if let Some(step) = failed_step(&arguments.action) {
+        explain_failure(&arguments, step);
+        return Ok(());
+    }
     let context = Context::discover_or_default::<Slurm>(arguments.config.as_deref())?;
     let job = arguments.job;
     match arguments.action.as_str() {
@@ -44,6 +52,7 @@ fn run() -> Result<()> {
             let answer = job_socket::ask(&context, job, JobRequest::Options(arguments.options));
             print!("{}", answer.unwrap_or_default());
         }
+        "note" => print!("{}", note::take(&context, job).unwrap_or_default()),
         "summary" => {
             let answer =
                 job_socket::ask(&context, job, JobRequest::Summary).context("no summary")?;
@@ -60,6 +69,29 @@ fn run() -> Result<()> {
         _ => bail!(NOT_FOR_PEOPLE),
     }
     Ok(())
+}
+
+fn failed_step(action: &str) -> Option<FailedStep> {
+    match action {
+        "script-failed" => Some(FailedStep::Script),
+        "first-node-failed" => Some(FailedStep::OnFirstNode),
+        "other-node-failed" => Some(FailedStep::OnOtherNode),
+        _ => None,
+    }
+}
+
+/// The user has not asked for this, so gpuvet's own trouble goes only to the log.
+fn explain_failure(arguments: &Arguments, step: FailedStep) {
+    // Slurm waits until every copy of a step's pipes is closed, and our children may outlive us.
+    close_fds::set_fds_cloexec(3, &[]);
+    logging::init();
+    match Context::discover::<Slurm>(arguments.config.as_deref()) {
+        Ok(context) => print!(
+            "{}",
+            crash::explain(&context, arguments.job, step).unwrap_or_default()
+        ),
+        Err(error) => error!("job {}: {error:#}", arguments.job),
+    }
 }
 
 fn parse_arguments() -> Result<Arguments, lexopt::Error> {

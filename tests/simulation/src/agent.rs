@@ -138,6 +138,7 @@ impl Agent {
                 stops: Default::default(),
                 stall_after: None,
                 given_back: None,
+                preflight_s: None,
             };
             context
                 .store(|store| {

@@ -42,7 +42,7 @@ enum OwnPurpose {
 }
 
 impl Arguments {
-    fn purpose(&self) -> Purpose {
+    fn purpose(&self) -> Purpose<'static> {
         match self.purpose {
             Some(OwnPurpose::Gate) => Purpose::Gate,
             Some(OwnPurpose::Idle) => Purpose::Idle,

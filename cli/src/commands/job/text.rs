@@ -208,6 +208,9 @@ fn attempt_paragraph(number: u32, figures: &Comment) -> Option<String> {
 /// A line for each thing whose time is known, counted from the attempt's start.
 fn timeline(figures: &Comment) -> Vec<String> {
     let mut entries: Vec<(u64, String)> = Vec::new();
+    if let Some(at) = figures.preflight_s {
+        entries.push((at, "end of the preflight, which is in no bucket".into()));
+    }
     if let Some(at) = figures.first_work_s {
         entries.push((at, "first GPU work".into()));
     }

@@ -235,6 +235,8 @@ impl Scene<'_> {
         let is_unexplained = |&pid: &u32| {
             let came_with_job = self.hold == Hold::Running && !occupancy.resident.contains(&pid);
             let is_suspect = match self.process(pid) {
+                // A preflight loads a job's GPUs from outside the job.
+                Some(process) if process.is_load_test() => false,
                 Some(process) => !process.in_job && (came_with_job || process.uid != 0),
                 None => came_with_job,
             };

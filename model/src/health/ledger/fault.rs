@@ -1,6 +1,7 @@
 //! One open fault.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,9 @@ use crate::types::time::{Moment, UnixTime};
 pub(crate) const GONE: &str = "gone";
 /// What then comes before the words of its finding.
 pub(crate) const GONE_DETAIL: &str = "since its fault: ";
+
+/// The Xids that a program causes within this time of one another are from one bug.
+const ONE_BUG_WITHIN: Duration = Duration::from_secs(1);
 
 /// A finding that has not been closed yet, with what has happened to it since.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,6 +57,9 @@ pub struct Fault {
     /// When it last logged a contained memory error, which stops a job though it may drain nothing.
     #[serde(default)]
     pub contained_at: Option<UnixTime>,
+    /// The Xid that a program last caused on its GPU, and when gpuvet found that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub application_xid: Option<(u32, UnixTime)>,
     /// A load test has run since it last struck.
     #[serde(default)]
     pub tested: bool,
@@ -206,6 +213,7 @@ impl Fault {
             present: false,
             silenced: None,
             contained_at: None,
+            application_xid: None,
             tested: false,
             raised: None,
             is_gone: false,
@@ -225,6 +233,11 @@ impl Fault {
             old: OldFault::of(&event, logged),
             ..Self::new(event, role, now)
         }
+    }
+
+    /// What the event that it is named after is to the others.
+    pub(crate) fn role(&self) -> Role {
+        self.role
     }
 
     /// When it first struck: by the kernel log, or else when gpuvet found it.
@@ -387,6 +400,15 @@ impl Fault {
         }
         self.finding.severity = self.finding.severity.max(event.severity);
         self.finding.remedy = self.finding.remedy.max(event.remedy);
+    }
+
+    /// One bug logs several Xids, of which the first says the most.
+    pub(super) fn note_application_xid(&mut self, code: u32, now: &Moment) {
+        let code = match self.application_xid {
+            Some((first, at)) if now.wall.since(at) < ONE_BUG_WITHIN => first,
+            _ => code,
+        };
+        self.application_xid = Some((code, now.wall));
     }
 
     pub(super) fn count_xid(&mut self, XidCount { code, repeats }: XidCount, now: &Moment) {

@@ -144,6 +144,9 @@ impl Ledger {
         fault.add_event(event);
         if let Some(xid) = xid {
             fault.count_xid(xid, now);
+            if role == Role::Application {
+                fault.note_application_xid(xid.code, now);
+            }
         }
     }
 

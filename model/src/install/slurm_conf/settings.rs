@@ -3,10 +3,15 @@
 use std::time::Duration;
 
 use super::{Conf, Span, flags, value};
+use crate::config::HOOK_MARGIN_SECONDS;
 use crate::types::hostlist;
 
 /// How long Slurm lets a health check run, unless `HealthCheckTimeout` says otherwise.
 pub const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_mins(1);
+/// Slurm's `BatchStartTimeout` and `MessageTimeout`, where none is set.
+const USUAL_TIMEOUT_S: u64 = 10;
+/// A prolog begins this soon after its job's start, which Slurm rounds down to a second.
+const PROLOG_BEGINS_WITHIN_S: u64 = 2;
 /// The comment in slurm.conf that names a site check. It reaches nodes that gpuvet.toml may not.
 pub(crate) const SITE_CHECK_COMMENT: &str = "# gpuvet runs the site check ";
 
@@ -17,6 +22,28 @@ impl Conf {
     /// Whether the cluster keeps its accounting in slurmdbd.
     pub fn has_slurmdbd(&self) -> bool {
         self.get("AccountingStorageType").ends_with("slurmdbd")
+    }
+
+    /// How long a prolog may work, and still be in time for each of Slurm's timeouts.
+    ///
+    /// Past `PrologEpilogTimeout` Slurm kills it, and drains the node. Past `BatchStartTimeout` and
+    /// up to 10 s of `MessageTimeout`, Slurm ends a batch job if its node happens to register.
+    pub fn prolog_time(&self) -> Duration {
+        let seconds = |key| self.get(key).parse::<u16>().ok().map(u64::from);
+        let batch_start = seconds("BatchStartTimeout").unwrap_or(USUAL_TIMEOUT_S);
+        let message = seconds("MessageTimeout").unwrap_or(USUAL_TIMEOUT_S);
+        let until_missed = batch_start + message.min(USUAL_TIMEOUT_S);
+        let mut time = until_missed.saturating_sub(PROLOG_BEGINS_WITHIN_S);
+        if let Some(until_killed) = seconds("PrologTimeout").or(seconds("PrologEpilogTimeout")) {
+            time = time.min(until_killed.saturating_sub(HOOK_MARGIN_SECONDS));
+        }
+        Duration::from_secs(time)
+    }
+
+    /// Whether Slurm itself runs some jobs again when they fail.
+    pub fn requeues_failed_jobs(&self) -> bool {
+        self.has("SlurmctldParameters", "enable_expedited_requeue")
+            || !self.get("RequeueExit").is_empty()
     }
 
     /// The node that slurmd would take this host for, by its `NodeHostname` or `NodeAddr`.
@@ -130,4 +157,28 @@ fn calls(script: &str, program: &str) -> bool {
         .lines()
         .filter_map(|line| line.split('#').next())
         .any(|code| code.contains(program))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::conf;
+
+    #[test]
+    fn a_prolog_gets_less_time_than_the_first_of_slurms_timeouts() {
+        for (text, seconds) in [
+            ("", 18),
+            ("MessageTimeout=60", 18),
+            ("MessageTimeout=5", 13),
+            ("BatchStartTimeout=60", 68),
+            ("BatchStartTimeout=60\nPrologEpilogTimeout=30", 25),
+            (
+                "BatchStartTimeout=60\nPrologEpilogTimeout=30\nPrologTimeout=40",
+                35,
+            ),
+            ("PrologEpilogTimeout=3", 0),
+        ] {
+            let time = conf(&[("slurm.conf", text)]).prolog_time();
+            assert_eq!(time.as_secs(), seconds, "{text}");
+        }
+    }
 }
