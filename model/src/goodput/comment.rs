@@ -483,7 +483,7 @@ mod tests {
 
     const EVERY_KEY: &str = "goodput=60.0% idle=10.0% throttled=5.0% stalled=20.0% lost=5.0% seen=99% gpu_h=64.0 \
         nodes=8/8 kwh=38.2 worst_throttled=40.0% straggler=n3:GPU0:thermal straggler_gpu_h=2.50 sm=70.0% tensor=40.0% \
-        dram=30.0% peak_mem_gib=71.5 unused_gpus=1 mig=2 shared=50.0% first_work_s=12 stall_s=900 \
+        dram=30.0% peak_mem_gib=71.5 unused_gpus=1 mig=2 shared=50.0% preflight_s=9 first_work_s=12 stall_s=900 \
         hung_rank=5@n2:GPU1:pid394:behind checkpoint=mark \
         checkpoint_s=800 steps=20:1:9.5,700:400,800:500:1e-9 fault=xid79@n2:GPU3 fault_s=3000 \
         given_back=hung gpuvet=1";
