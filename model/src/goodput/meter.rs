@@ -17,6 +17,9 @@ use crate::readings::allocation::Portion;
 use crate::readings::job::{EndStage, Job, Unused};
 use crate::types::time::{Monotonic, UnixTime};
 
+/// A job that only starts runs some kernels too, as to load its model. They take no more than
+/// `stall_after` divided by this, which is 10 s by default.
+const START_WORK_DIVISOR: u32 = 30;
 /// The most quiet spans that are kept of one GPU. The oldest go first.
 const MOST_SPANS: usize = 512;
 /// No board has more MIG instances than this, so none is a smaller part of its GPU.
@@ -314,11 +317,13 @@ impl Meter {
         }
 
         let (quiet, trend) = first_to_hang?;
+        let work_of_a_start = (stall_after / START_WORK_DIVISOR).as_secs_f64();
+        let mut work = self.trends.iter().filter_map(|trend| trend.work_s);
         Some(Stall {
             gpus,
             since: wall_time(job, quiet.start),
             watts: trend.watts,
-            has_worked: self.trends.iter().any(|trend| trend.worked.is_some()),
+            has_worked: work.any(|seconds| seconds > work_of_a_start),
         })
     }
 

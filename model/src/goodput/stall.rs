@@ -42,7 +42,7 @@ pub struct Stall {
     pub since: UnixTime,
     /// The power that this one draws, if it tells.
     pub watts: Option<u32>,
-    /// Whether the job has done any work on this node. If not, it may still be starting.
+    /// Whether the job has done more work on this node than a start takes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_worked: bool,
 }

@@ -32,6 +32,9 @@ pub(super) struct Trend {
     pub seen: f64,
     /// When it last did work, or later by as long as the job has been stopped since.
     pub worked: Option<f64>,
+    /// The seconds for which its kernels have done work, in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work_s: Option<f64>,
     /// Whether the job was stopped at the last sample.
     pub was_stopped: bool,
     /// Its last samples. [`Meter::recent`](super::Meter::recent) fills in the rest.
@@ -73,6 +76,7 @@ impl Trend {
         }
         if rate.is_work() {
             self.worked = Some(span.end);
+            *self.work_s.get_or_insert(0.0) += rate.usage.busy() * span.length();
         }
         self.unused = self.unused_after(span, rate);
 

@@ -197,6 +197,17 @@ fn a_wait_for_rank_0_has_a_suspect_only_once_it_is_a_stall() {
 }
 
 #[test]
+fn the_few_kernels_of_a_start_do_not_let_nccl_be_asked() {
+    for (seconds, busy, has_worked) in [(1, 60, false), (40, 10, false), (15, 95, true)] {
+        let mut run = Run::on(1);
+        run.go(seconds, |_| Busy(busy));
+        run.go(310, only(0, Busy(0), Spinning));
+        let stall = run.nodes[0].0.stall(&run.job, STALL_AFTER).unwrap();
+        assert_eq!(stall.has_worked, has_worked, "{seconds} s at {busy}%");
+    }
+}
+
+#[test]
 fn a_job_with_no_suspect_is_told_what_it_does() {
     type Script = fn(u32) -> Load;
     let cases: [(Script, Script, &str); 8] = [

@@ -12,7 +12,7 @@ pub struct Consent {
     pub mode: Mode,
     /// Whether the job is protected, by its own option or by the site's rules.
     pub is_protected: bool,
-    /// Whether a GPU that looks hung has done work before.
+    /// Whether it has done more work than a start takes, on a node where it looks hung.
     pub has_worked: bool,
 }
 

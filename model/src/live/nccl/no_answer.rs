@@ -15,7 +15,7 @@ pub enum NoAnswer {
     /// The job or the site has asked that it be left alone.
     #[error("the job is protected")]
     Protected,
-    /// Its GPUs have done no work yet.
+    /// Its GPUs have done next to no work yet.
     #[error("the job may still be starting")]
     NoWorkYet,
     /// The first answer has shown that, so there was no second query.
