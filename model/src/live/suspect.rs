@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::condition::words;
-use super::{Condition, JobView, JudgedGpu, WINDOW_S};
+use super::{Condition, JobView, JudgedGpu};
 use crate::named;
 use crate::types::hostlist;
 use crate::types::time::length;
@@ -175,8 +175,7 @@ pub(super) fn less_work(gpus: &[JudgedGpu]) -> Option<Suspect> {
         return None;
     };
     let why = format!(
-        "it is {}% busy and the others {usual}%, and has lagged for {WINDOW_S} s{} with no fault \
-         or throttling, so look at that rank's own work or input",
+        "it is {}% busy{} and the others {usual}%, so look at its own work or input",
         least.busy()?,
         more(&lagging),
     );

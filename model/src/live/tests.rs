@@ -132,8 +132,8 @@ fn a_gpu_at_40_among_others_at_95_is_named_within_25_s_and_cleared_as_it_recover
         assert_eq!(run.go(15, only(5, Busy(40), Busy(95))).suspect(), None);
         assert_eq!(
             run.go(10, only(5, Busy(40), Busy(95))).sentence(),
-            "The suspect is n2:GPU1 (rank 5): it is 40% busy and the others 95%, and has lagged \
-             for 24 s with no fault or throttling, so look at that rank's own work or input."
+            "The suspect is n2:GPU1 (rank 5): it is 40% busy and the others 95%, so look at its \
+             own work or input."
         );
         assert_eq!(run.suspect(), Some((5, Blame::Job)));
         assert_eq!(
