@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use gpuvet_model::messages::DEFAULT_CONFIG;
+use gpuvet_model::messages::{DEFAULT_CONFIG, JOBS_DIRECTORY};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_os::{clock, lock, wait};
@@ -22,7 +22,6 @@ use crate::watcher_client::message;
 
 /// The socket's name in its [`directories`].
 pub const NAME: &str = "socket";
-const USUAL_DIRECTORY: &str = "/run/gpuvet.jobs";
 /// The most bytes in a request or an answer.
 pub const LONGEST: usize = 8192;
 /// The answer to a sender who has enough views under way, and may try again.
@@ -78,12 +77,13 @@ pub fn socket(context: &Context) -> PathBuf {
 /// Where the socket itself may be, the preferred place first.
 ///
 /// Each watcher makes a new socket, so a container must mount a directory, and this one has nothing
-/// else. Jobs may have no config to read, so `paths.runtime` does not move it. Only an installation
-/// with a config of its own, which may be one of several on the host, leaves the usual place alone.
+/// private. Jobs may have no config to read, so `paths.runtime` does not move it. Only an
+/// installation with a config of its own, which may be one of several on the host, leaves the usual
+/// place alone.
 pub fn directories(context: &Context) -> Vec<PathBuf> {
     let mut directories = Vec::new();
     if context.installation.config_file() == Path::new(DEFAULT_CONFIG) {
-        directories.push(USUAL_DIRECTORY.into());
+        directories.push(JOBS_DIRECTORY.into());
     }
     directories.push(context.config.paths.runtime.with_added_extension("jobs"));
     directories

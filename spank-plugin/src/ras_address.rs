@@ -2,6 +2,7 @@
 
 use gpuvet_model::config::Paths;
 use gpuvet_model::jobs::ras_address::{self, GIVEN_VARIABLE, VARIABLE};
+use gpuvet_model::messages::JOBS_DIRECTORY;
 use gpuvet_model::types::id::JobId;
 
 use crate::Result;
@@ -15,7 +16,9 @@ pub fn set(environment: &impl Environment, job: JobId) -> Result<()> {
         return Ok(());
     }
 
-    let is_asked_for = ras_address::request_file(&Paths::default().runtime, job).exists();
+    let is_asked_for = [Paths::default().runtime, JOBS_DIRECTORY.into()]
+        .iter()
+        .any(|directory| ras_address::request_file(directory, job).exists());
     for variable in [VARIABLE, GIVEN_VARIABLE] {
         if is_asked_for {
             environment.set(variable, &ras_address::of(job).to_string())?;

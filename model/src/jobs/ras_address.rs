@@ -27,8 +27,8 @@ pub fn of(job: JobId) -> SocketAddrV4 {
 }
 
 /// The file by which a prolog tells the plugin to give the job that address.
-pub fn request_file(runtime: &Path, job: JobId) -> PathBuf {
-    runtime.join(format!("job-{job}.own-ras-address"))
+pub fn request_file(directory: &Path, job: JobId) -> PathBuf {
+    directory.join(format!("job-{job}.own-ras-address"))
 }
 
 #[cfg(test)]

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The config file that counts unless another is named.
 pub const DEFAULT_CONFIG: &str = "/etc/gpuvet/gpuvet.toml";
+/// The directory of the job socket. `paths.runtime` does not move it, so no config is needed.
+pub const JOBS_DIRECTORY: &str = "/run/gpuvet.jobs";
 
 /// The node's name and gpuvet's paths. A hook learns them, and passes them on to the watcher.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

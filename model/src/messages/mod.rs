@@ -14,7 +14,7 @@ mod status;
 
 pub use finished_job::{Cost, FinishedJob};
 pub use history::{HistoryEvent, HistoryKind, HubMessage, Place, TestResult};
-pub use installation::{DEFAULT_CONFIG, Installation, prefix_of};
+pub use installation::{DEFAULT_CONFIG, Installation, JOBS_DIRECTORY, prefix_of};
 pub use notice::{Notice, NotifyEvent, Party, Restraint, UnusedJob};
 pub use outage::Outage;
 pub use pause_end::PauseEnd;

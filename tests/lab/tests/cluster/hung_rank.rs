@@ -1,6 +1,6 @@
 //! The rank that a hung job waits for is named, and no job is asked that should be left alone.
 
-use gpuvet_lab::{Lab, RankedJob, Spec, wait_for};
+use gpuvet_lab::{Lab, RankedJob, Spec, wait_for, wait_until};
 use serde_json::{Value, json};
 
 const CONFIG: &str = r#"
@@ -141,4 +141,23 @@ fn jobs_that_share_a_node_each_answer_for_themselves() {
         Some(lab.live_view(&old.id, "--ask-nccl")["nccl"].take()).filter(Value::is_object)
     });
     assert_unknown(&report, "switched that off");
+}
+
+#[test]
+fn a_job_gets_its_own_address_where_the_runtime_directory_is_moved() {
+    let lab = Lab::start(&Spec {
+        config: "paths.runtime = '/run/elsewhere'",
+        ..Spec::default()
+    });
+    let n1 = lab.node("n1");
+    let first = lab.start_job("--gpus=1");
+    wait_until("the watcher", || {
+        n1.sh("ls /run").contains("elsewhere.sock")
+    });
+
+    let address = lab.as_user("srun --gpus=1 printenv NCCL_RAS_ADDR");
+    assert!(address.starts_with("127.64.0."), "{address}");
+    lab.finish(&first);
+    lab.wait_for_epilogs();
+    assert_eq!(n1.sh("ls /run/gpuvet.jobs"), "socket");
 }
