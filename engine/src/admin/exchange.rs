@@ -19,6 +19,9 @@ const POLL_EVERY: Duration = Duration::from_millis(10);
 /// The wait goes on while replies come at least this often. This host's slurmd takes them one by
 /// one, and a node must not pass for silent because thousands were ahead of it.
 const STILL_COMING: Duration = Duration::from_secs(1);
+/// A live view gives up on a node's slurmd after this share of its time. A node that got the
+/// request later could hardly answer in the rest, and a person is waiting.
+const FOR_DELIVERY: f64 = 0.75;
 
 /// Why the request has not reached each node that lacks it.
 type Undelivered = BTreeMap<String, String>;
@@ -39,12 +42,16 @@ impl Exchange<'_> {
             return Outcomes::new();
         }
         let deadline = Instant::now() + self.timeout;
+        let delivered_by = match request {
+            AdminRequest::Job(_) => Instant::now() + self.timeout.mul_f64(FOR_DELIVERY),
+            _ => deadline,
+        };
         let id = fastrand::u32(..);
         let undelivered = OnceLock::new();
         // The first replies come while the request is still going out.
         let mut replies = thread::scope(|scope| {
             scope.spawn(|| {
-                let sent = self.send(scheduler, request, id, deadline);
+                let sent = self.send(scheduler, request, id, delivered_by);
                 undelivered.get_or_init(|| sent.unwrap_or_else(|error| self.all_failed(&error)));
             });
             self.gather(id, &undelivered, deadline)

@@ -9,7 +9,7 @@ use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_slurm::node_state;
 
-/// A node that has not answered by now does not hold up the next.
+/// If the first node has not answered by now, all the others are tried at once.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 struct Probed {
@@ -65,21 +65,21 @@ impl Iterator for LiveNodes<'_> {
 
     fn next(&mut self) -> Option<String> {
         loop {
-            let answer = match self.untried.pop() {
-                Some(node) => {
-                    self.try_node(node);
-                    self.answers.recv_timeout(HEAD_START).ok()
-                }
-                None if self.awaited > 0 => self.answers.recv().ok(),
-                None => return None,
-            };
-            if let Some(Probed { node, is_dead }) = answer {
-                self.awaited -= 1;
-                if !is_dead {
-                    return Some(node);
-                }
-                self.dead.push(node);
+            if self.awaited == 0 {
+                let node = self.untried.pop()?;
+                self.try_node(node);
             }
+            let Ok(Probed { node, is_dead }) = self.answers.recv_timeout(HEAD_START) else {
+                while let Some(node) = self.untried.pop() {
+                    self.try_node(node);
+                }
+                continue;
+            };
+            self.awaited -= 1;
+            if !is_dead {
+                return Some(node);
+            }
+            self.dead.push(node);
         }
     }
 }
