@@ -168,6 +168,7 @@ impl<'a> Report<'a> {
                 None => text::render(&job),
             }),
             live.as_ref().and_then(|_| text::earlier_attempts(&job)),
+            live.as_ref().and_then(|_| self.viewer.as_ref()?.caveat()),
             (why_not_live.as_ref()).map(|why| printable(&format!("No live view: {why}."))),
             comment_fields::caveat(&self.fields).filter(|_| whole.tally.hours.observed() > 0.0),
         ]);

@@ -4,6 +4,7 @@ mod json;
 mod reach;
 mod step;
 mod text;
+mod untrusted;
 mod viewer;
 
 pub use json::LiveJson;

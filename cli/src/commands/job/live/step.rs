@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 use gpuvet_engine::live::relay::{self, Answer};
 use gpuvet_engine::{Context, programs};
 use gpuvet_model::live::{JobView, Question};
@@ -17,12 +17,11 @@ use gpuvet_os::wait;
 use gpuvet_slurm::Commands;
 use gpuvet_slurm::commands::QueuedJob;
 
+use super::untrusted::Limits;
 use crate::output::Output;
 
 /// It begins each answer, since a site's TaskProlog may print too.
 const MARK: &str = "gpuvet-view ";
-/// The job's owner can write anything in their step, also when root asks.
-const LONGEST_ANSWER: u64 = 256 << 20;
 const LONGEST_ERRORS: u64 = 4096;
 const TIME_TO_END: Duration = Duration::from_millis(500);
 
@@ -42,6 +41,7 @@ pub fn relay(context: &Context) -> Result<Output> {
 pub struct Step {
     srun: Child,
     answers: Receiver<Vec<u8>>,
+    limits: Limits,
     errors: File,
 }
 
@@ -50,6 +50,8 @@ impl Step {
     pub fn start(context: &Context, job: &QueuedJob, node: &str) -> Result<Self> {
         let mut words = programs::gpuvet_words(&context.installation);
         words.push("relay-views".into());
+        let limits = Limits::of(&job.nodes)?;
+        let longest = limits.bytes() as u64;
         let errors = tempfile::tempfile()?;
         let mut srun = Commands::new(&context.installation, &context.config)
             .overlapping_step(job, node, &words)
@@ -61,10 +63,11 @@ impl Step {
 
         let output = srun.stdout.take().context("srun has no output")?;
         let (sender, answers) = mpsc::sync_channel(0);
-        thread::spawn(move || read_answers(output, &sender));
+        thread::spawn(move || read_answers(output, longest, &sender));
         Ok(Self {
             srun,
             answers,
+            limits,
             errors,
         })
     }
@@ -78,7 +81,7 @@ impl Step {
         }
         let time_left = deadline.saturating_duration_since(Instant::now());
         match self.answers.recv_timeout(time_left) {
-            Ok(json) => serde_json::from_slice::<Answer>(&json)?.map_err(|why| anyhow!(why)),
+            Ok(json) => self.limits.read(&json),
             Err(RecvTimeoutError::Timeout) => bail!("a step in the job gave no answer in time"),
             Err(RecvTimeoutError::Disconnected) => {
                 bail!("a step in the job gave no answer: {}", self.first_error()?)
@@ -107,15 +110,16 @@ impl Drop for Step {
 }
 
 /// Returns once the output has ended, or nobody wants it.
-fn read_answers(output: ChildStdout, answers: &SyncSender<Vec<u8>>) -> Option<()> {
+fn read_answers(output: ChildStdout, longest: u64, answers: &SyncSender<Vec<u8>>) -> Option<()> {
     let mut output = BufReader::new(output);
     loop {
         let mut line = Vec::new();
-        let mut limited = output.by_ref().take(LONGEST_ANSWER);
+        let mut limited = output.by_ref().take(longest);
         limited.read_until(b'\n', &mut line).ok()?;
         line.pop_if(|last| *last == b'\n')?;
-        if let Some(json) = line.strip_prefix(MARK.as_bytes()) {
-            answers.send(json.into()).ok()?;
+        if line.starts_with(MARK.as_bytes()) {
+            line.drain(..MARK.len());
+            answers.send(line).ok()?;
         }
     }
 }

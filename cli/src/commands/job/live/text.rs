@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use gpuvet_model::live::Condition;
 use gpuvet_model::timings::{LateRank, words};
-use gpuvet_model::types::text::printable;
+use gpuvet_model::types::text::{one_line, printable};
 use gpuvet_model::types::{amount, hostlist};
 
 use super::json::{GpuJson, LiveJson};
@@ -15,6 +15,8 @@ use crate::output::{paragraphs, table};
 /// A larger job is summed up.
 const MOST_ROWS: usize = 32;
 const MOST_ODD_ROWS: usize = 16;
+/// In characters. Only a view that the job's owner has forged has a longer sentence.
+const LONGEST_SENTENCE: usize = 1000;
 
 /// The sentence, then the job as a whole, and then its GPUs. `heading` says which job it is.
 pub fn render(live: &LiveJson, heading: &str) -> String {
@@ -24,7 +26,7 @@ pub fn render(live: &LiveJson, heading: &str) -> String {
         false => live.gpus.iter().collect(),
     };
     paragraphs([
-        Some(printable(&live.summary)),
+        Some(safe_line(&live.summary)),
         nccl(live),
         Some(format!("{heading}\n{}", goodput(live))),
         is_large.then(|| sum(&live.gpus, shown.len())),
@@ -32,6 +34,10 @@ pub fn render(live: &LiveJson, heading: &str) -> String {
         collectives(live),
         silent_nodes(live),
     ])
+}
+
+fn safe_line(text: &str) -> String {
+    printable(&String::from_iter(text.chars().take(LONGEST_SENTENCE)))
 }
 
 /// What NCCL has said, unless the first sentence has just said that.
@@ -42,7 +48,7 @@ fn nccl(live: &LiveJson) -> Option<String> {
         .hung_rank
         .as_ref()
         .is_some_and(|it| Some(&it.why) == suspects_why);
-    (!is_said).then(|| printable(&report.text))
+    (!is_said).then(|| safe_line(&report.text))
 }
 
 fn goodput(live: &LiveJson) -> String {
@@ -131,7 +137,10 @@ fn gpu_table(gpus: &[&GpuJson]) -> Option<String> {
         "POWER",
         "HELD BACK BY",
     ];
-    table(header, gpus.iter().map(|gpu| row(gpu)))
+    table(
+        header,
+        gpus.iter().map(|gpu| row(gpu).map(|it| one_line(&it))),
+    )
 }
 
 fn row(gpu: &GpuJson) -> [String; 9] {
@@ -170,7 +179,7 @@ fn collectives(live: &LiveJson) -> Option<String> {
     let mut lines = words::table(timings);
     let is_told = |late: &LateRank| live.summary.contains(&late.predicate());
     if !timings.late.as_ref().is_some_and(is_told) {
-        lines.push(printable(&words::verdict(timings)));
+        lines.push(safe_line(&words::verdict(timings)));
     }
     Some(lines.join("\n"))
 }
@@ -183,7 +192,7 @@ fn silent_nodes(live: &LiveJson) -> Option<String> {
     }
     let line = |(why, nodes): (&str, Vec<&String>)| {
         let nodes = hostlist::compress(nodes);
-        printable(&format!("Not seen: {nodes} ({why})."))
+        printable(&format!("Not seen: {nodes} ({}).", one_line(why)))
     };
     let lines = Vec::from_iter(by_cause.into_iter().map(line));
     (!lines.is_empty()).then(|| lines.join("\n"))
@@ -191,9 +200,34 @@ fn silent_nodes(live: &LiveJson) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use gpuvet_model::live::{GpuView, JobView, NodeView, Period, SilentNode};
+    use gpuvet_model::live::{GpuView, JobView, NodeFault, NodeView, Period, SilentNode};
 
     use super::*;
+
+    #[test]
+    fn no_text_in_a_view_can_act_on_a_terminal_or_flood_it() {
+        let text = "\x1b[2J\n".repeat(100_000);
+        let node = NodeView {
+            gpus: vec![GpuView::default()],
+            fault: Some(NodeFault {
+                gpu: None,
+                cause: text.clone(),
+                finding: text.clone(),
+            }),
+            ..NodeView::default()
+        };
+        let silent = SilentNode {
+            why: text,
+            ..SilentNode::default()
+        };
+        let view = JobView {
+            nodes: vec![node],
+            silent: vec![silent],
+        };
+        let shown = render(&LiveJson::from(&view), "Job 5");
+        assert!(shown.len() < 5000 && shown.lines().count() < 12);
+        assert!(!shown.contains('\x1b'));
+    }
 
     #[test]
     fn a_large_job_is_summed_up_with_its_odd_gpus() {

@@ -79,6 +79,14 @@ impl<'a> Viewer<'a> {
         Ok(view)
     }
 
+    /// What to say under a view that has passed through the hands of another user.
+    pub fn caveat(&self) -> Option<String> {
+        let text = "This view came through a step of the job, so its owner could have changed it. \
+                    On a host that runs slurmd, you ask the nodes directly.";
+        let is_anothers = matches!(self.way, Way::Step(Some(_))) && our_uid() != self.job.user;
+        is_anothers.then(|| text.into())
+    }
+
     fn ask_in_new_step(&mut self, deadline: Instant) -> Result<JobView> {
         let mut live_nodes = LiveNodes::among(self.context, relay::relays(&self.job.nodes)?);
         let mut first_error = None;
