@@ -97,17 +97,24 @@ impl<'a> Report<'a> {
 
     /// Asks the nodes again, the same way. Only if that fails does it ask Slurm's daemons too.
     pub fn refresh(mut self) -> Result<Self> {
-        self.view = self.viewer.as_mut().map(Viewer::view);
         if self.is_live() {
-            return Ok(self);
+            self.view = self.viewer.as_mut().map(Viewer::view);
+            if self.is_live() {
+                return Ok(self);
+            }
         }
         drop(self.viewer);
         Self::read(self.context, self.id)
     }
 
-    /// Whether it shows what the job is doing now.
+    /// Whether a node has said that the job runs there. A dead one stays dead after the job's end.
     pub fn is_live(&self) -> bool {
-        matches!(self.view, Some(Ok(_)))
+        matches!(&self.view, Some(Ok(view)) if !view.nodes.is_empty())
+    }
+
+    /// Whether it has tried to get a view, with or without success.
+    pub fn has_asked_nodes(&self) -> bool {
+        self.viewer.is_some()
     }
 
     /// Whether the job, or all of its tasks or parts, neither waits nor runs.

@@ -12,6 +12,9 @@ use crate::output::Output;
 const REFRESH_EVERY: Duration = Duration::from_secs(3);
 /// Without a live view, each refresh asks slurmdbd and slurmctld.
 const ASK_SLURM_EVERY: Duration = Duration::from_secs(10);
+/// Each failed try may have started steps, of which Slurm allows a job only so many. So the pause
+/// doubles, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Shows the report again and again, until the job has ended.
@@ -22,6 +25,7 @@ pub fn run(mut report: Report, as_json: bool) -> Result<Output> {
         (false, false) => "\n",
     };
     let mut before = separator.trim_start();
+    let mut pause = Duration::ZERO;
     loop {
         let output = report.output()?;
         let shown = writeln!(io::stdout(), "{before}{}", output.form(as_json));
@@ -30,10 +34,14 @@ pub fn run(mut report: Report, as_json: bool) -> Result<Output> {
             return Ok(Output::none());
         }
         before = separator;
-        thread::sleep(match report.is_live() {
-            true => REFRESH_EVERY,
-            false => ASK_SLURM_EVERY,
-        });
+        pause = if report.is_live() {
+            REFRESH_EVERY
+        } else if report.has_asked_nodes() {
+            (pause * 2).clamp(ASK_SLURM_EVERY, LONGEST_PAUSE)
+        } else {
+            ASK_SLURM_EVERY
+        };
+        thread::sleep(pause);
         report = report.refresh()?;
     }
 }

@@ -189,4 +189,15 @@ fn a_job_in_trouble_still_gets_an_answer() {
     assert_eq!(report["live"]["suspect"]["blame"], "machine", "{report:#}");
     n2.halt();
     wait_for_text(&job, "Not seen: n[1-2] (its slurmd does not answer).");
+
+    // The nodes stay dead, and that must not keep a watch going after the job's end.
+    lab.as_user(&format!("gpuvet job {job} --watch >watched 2>&1 &"));
+    let watched = || fs::read_to_string(lab.path("work/watched")).unwrap_or_default();
+    wait_until("the first view", || watched().contains("Not seen"));
+    lab.sh(&format!(
+        "scancel {job}; scontrol update nodename=n[1-2] state=down reason=power"
+    ));
+    wait_until("the watch to end", || {
+        !lab.try_sh("pgrep -f '^gpuvet job'").status.success()
+    });
 }
