@@ -1,6 +1,7 @@
 //! `gpuvet job`. It reads what accounting holds, so it works wherever `sacct` does. While the job
 //! runs, it also asks the job's nodes.
 
+mod history;
 mod id;
 mod json;
 pub mod list;

@@ -1,17 +1,18 @@
 //! One job's report: what accounting holds, and while it runs what its nodes say.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use gpuvet_engine::Context;
 use gpuvet_model::config::CommentField;
-use gpuvet_model::goodput::{JobRow, JobSummary, Member, Selection};
+use gpuvet_model::goodput::{JobRow, JobSummary, Member};
 use gpuvet_model::live::JobView;
 use gpuvet_model::types::text::printable;
 use gpuvet_slurm::Commands;
 use gpuvet_slurm::commands::QueuedJob;
 use serde::Serialize;
 
+use super::history::History;
 use super::id::Id;
 use super::json::JobOutput;
 use super::live::{self, LiveJson, Viewer};
@@ -19,8 +20,11 @@ use super::text;
 use crate::comment_fields;
 use crate::output::{Output, paragraphs};
 
-/// How long accounting has to answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// If accounting has not answered by now, the job's nodes are asked meanwhile.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// If it has not by now, their view is shown without it.
+const WORTH_WAITING: Duration = Duration::from_millis(2500);
+const NO_ACCOUNTING: &str = "Accounting does not answer, so nothing is known of earlier attempts.";
 const RUNNING: &str = "running";
 const PENDING: &str = "pending";
 const SUSPENDED: &str = "suspended";
@@ -43,7 +47,8 @@ pub struct Report<'a> {
     context: &'a Context,
     id: &'a Id,
     fields: Vec<CommentField>,
-    rows: Vec<JobRow>,
+    /// `None` if accounting does not answer, which only a live view can do without.
+    rows: Option<Vec<JobRow>>,
     /// `None` unless the id is of one job, which holds nodes.
     queued: Option<QueuedJob>,
     viewer: Option<Viewer<'a>>,
@@ -68,25 +73,30 @@ impl<'a> Report<'a> {
     }
 
     fn read_and_ask(context: &'a Context, id: &'a Id, ask_nccl: bool) -> Result<Self> {
-        let (job, array_task) = match id.selection {
-            Selection::Whole(job) | Selection::Part(job) => (job, None),
-            Selection::Task(array, task) => (array, Some(task)),
-        };
         let fields = comment_fields::to_read(context);
-        let deadline = Instant::now() + PATIENCE;
-        let rows = (context.scheduler()).history(job, array_task, fields.clone(), deadline)?;
+        let mut history = History::ask(context, &id.selection, fields.clone());
         let mut report = Self {
             context,
             id,
             fields,
-            rows,
+            rows: None,
             queued: None,
             viewer: None,
             view: None,
         };
 
+        if !history.comes_within(HEAD_START) {
+            let view = report.first_view(&[], ask_nccl).transpose();
+            if matches!(view, Some(Ok(_))) && !history.comes_within(WORTH_WAITING) {
+                return Ok(Self { view, ..report });
+            }
+            // Otherwise the rows may tell more: the id to ask for, or that the job has no GPUs.
+            report.view = view.filter(Result::is_ok);
+        }
+
+        report.rows = Some(history.rows()?);
         let members = report.members();
-        if !report.has_ended() || members.is_empty() {
+        if report.view.is_none() && (!report.has_ended() || members.is_empty()) {
             report.view = report.first_view(&members, ask_nccl).transpose();
         }
         if members.is_empty() && report.queued.is_none() {
@@ -125,7 +135,9 @@ impl<'a> Report<'a> {
 
     fn members(&self) -> Vec<Member> {
         let now = self.context.now().wall;
-        self.id.selection.members(self.rows.clone(), now)
+        self.id
+            .selection
+            .members(self.rows.clone().unwrap_or_default(), now)
     }
 
     /// Accounting may be some seconds behind, so it is slurmctld that says whether the job runs.
@@ -176,6 +188,7 @@ impl<'a> Report<'a> {
             }),
             live.as_ref().and_then(|_| text::earlier_attempts(&job)),
             live.as_ref().and_then(|_| self.viewer.as_ref()?.caveat()),
+            self.rows.is_none().then(|| NO_ACCOUNTING.into()),
             (why_not_live.as_ref()).map(|why| printable(&format!("No live view: {why}."))),
             comment_fields::caveat(&self.fields).filter(|_| whole.tally.hours.observed() > 0.0),
         ]);

@@ -174,6 +174,11 @@ fn a_job_in_trouble_still_gets_an_answer() {
     lab.wait_for_epilogs();
 
     let job = lab.start_job("--nodes=2 --gpus-per-node=1");
+    lab.sh("cluster stop slurmdbd");
+    wait_for_text(&job, "All is well");
+    wait_for_text(&job, "Accounting does not answer");
+    lab.sh("cluster start slurmdbd");
+
     n2.inject(Fault::OffBus, 0);
     wait_for_text(&job, "The suspect is n2:GPU0: it has a fault (GPU0 Xid 79");
 
