@@ -92,6 +92,10 @@ impl Rate {
 
     /// Whether the GPU is known to have done nothing at all. A copy or a transfer needs no kernel.
     pub(super) fn is_idle(&self) -> bool {
+        // On a shared GPU this may be another job's work, but nothing else would show this one's.
+        if self.sample.video_percent.is_some_and(|video| video > 0) {
+            return false;
+        }
         let moves_data = self.sample.memory_percent.is_some_and(|memory| memory > 0)
             || self
                 .sample

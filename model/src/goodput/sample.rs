@@ -33,7 +33,11 @@ pub struct GpuSample {
     pub busy_percent: Option<u32>,
     /// The share of the time in which memory was read or written.
     pub memory_percent: Option<u32>,
-    /// What those kernels used of the GPU.
+    /// The same for its busiest video or JPEG engine. That is read only where a job may seem idle:
+    /// while no kernel runs, or while jobs may be sharing the GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub video_percent: Option<u32>,
+    /// What the kernels used of the GPU.
     pub activity: Option<Activity>,
     /// The memory that all processes have allocated.
     pub memory_used_mib: Option<u64>,

@@ -164,6 +164,13 @@ device_functions! {
         put(&mut rates.gpu, gpu.busy_percent)?;
         put(&mut rates.memory, Some(gpu.memory_percent))
     }
+    nvmlDeviceGetEncoderUtilization(_gpu, _percent: &mut u32, _period_us: &mut u32) {
+        Err(NOT_SUPPORTED)
+    }
+    nvmlDeviceGetDecoderUtilization(gpu, percent: &mut u32, period_us: &mut u32) {
+        put(period_us, Some(200_000))?;
+        put(percent, Some(gpu.decoder_percent))
+    }
     nvmlDeviceGetComputeRunningProcesses_v3(
         gpu, count: &mut u32, list: *mut sys::nvmlProcessInfo_t
     ) {

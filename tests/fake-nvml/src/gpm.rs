@@ -15,6 +15,7 @@ const GRAPHICS_UTIL: u32 = 1;
 const SM_UTIL: u32 = 2;
 const ANY_TENSOR_UTIL: u32 = 5;
 const DRAM_BW_UTIL: u32 = 10;
+const NVDEC_0_UTIL: u32 = 30;
 const NVLINK_TOTAL_RX: u32 = 60;
 const NVLINK_TOTAL_TX: u32 = 61;
 
@@ -26,6 +27,7 @@ struct Taken {
     at: Instant,
     activity: Activity,
     busy_percent: Option<u32>,
+    decoder_percent: u32,
     has_links: bool,
 }
 
@@ -35,6 +37,7 @@ impl Sample {
             at: Instant::now(),
             activity: gpu.activity.ok_or(NOT_SUPPORTED)?,
             busy_percent: gpu.busy_percent,
+            decoder_percent: gpu.decoder_percent,
             has_links: !gpu.links.is_empty(),
         });
         Ok(())
@@ -48,6 +51,7 @@ impl Taken {
             SM_UTIL => Some(self.activity.sm),
             ANY_TENSOR_UTIL => Some(self.activity.tensor),
             DRAM_BW_UTIL => Some(self.activity.dram),
+            NVDEC_0_UTIL => Some(self.decoder_percent.into()),
             NVLINK_TOTAL_RX | NVLINK_TOTAL_TX if self.has_links => Some(self.activity.nvlink_mib_s),
             _ => None,
         }

@@ -16,8 +16,12 @@ const LINKS: u32 = 36;
 
 /// The ids for `nvmlDeviceGetFieldValues`, each of which gets a call of its own.
 pub const FIELD_IDS: RangeInclusive<u32> = 1..=273;
-/// The ids for `nvmlGpmMetricsGet`: the units' activity, and the traffic on PCIe and NVLink.
-pub const GPM_METRICS: [u32; 16] = [1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 20, 21, 60, 61];
+/// The ids for `nvmlGpmMetricsGet`: the activity of the units and the decoders, and the traffic on
+/// PCIe and NVLink.
+pub const GPM_METRICS: [u32; 32] = [
+    1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 20, 21, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41, 42, 43,
+    44, 45, 46, 47, 60, 61,
+];
 
 /// How many scopes of a field are recorded.
 pub fn scopes_of_field(id: u32) -> u32 {
@@ -192,6 +196,8 @@ pub const FUNCTIONS: &[Function] = &[
 
     // Load, clocks and power.
     function("nvmlDeviceGetUtilizationRates", &[Device, UTILIZATION]),
+    function("nvmlDeviceGetEncoderUtilization", TWO_NUMBERS),
+    function("nvmlDeviceGetDecoderUtilization", TWO_NUMBERS),
     also_of_instances("nvmlDeviceGetComputeRunningProcesses_v3", PROCESSES),
     function("nvmlDeviceGetGraphicsRunningProcesses_v3", PROCESSES),
     function("nvmlDeviceGetProcessUtilization", &[Device, PROCESS_SAMPLES, Count, Since]),

@@ -52,6 +52,9 @@ pub struct Gpu {
     pub busy_percent: Option<u32>,
     /// The share of the time in which its memory is read or written.
     pub memory_percent: u32,
+    /// The share of the time in which its video decoder works. It has no encoder, like an H100.
+    #[serde(default)]
+    pub decoder_percent: u32,
     /// `None` where the GPU has no GPM.
     pub activity: Option<Activity>,
     /// Empty unless MIG is on.

@@ -5,12 +5,15 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::config::{Config, JobClass, Mode};
-use crate::goodput::{self, Checkpoint, GpuSample, Interval, Meter, Sample, Source};
+use crate::goodput::{
+    self, Checkpoint, GpuProcess, GpuSample, Holding, Interval, Meter, Owner, Sample, Source,
+};
 use crate::jobs::RunningJob;
+use crate::readings::allocation::Portion;
 use crate::readings::job::Job;
 use crate::readings::job::Unused::{self, Hung, Idle};
 use crate::testing::{gpu_use, hung, job, sample};
-use crate::types::id::JobId;
+use crate::types::id::{GpuUuid, JobId};
 use crate::types::time::{Moment, Monotonic, UnixTime};
 
 const CONFIG: &str = "policy.actions = ['give_back']
@@ -281,6 +284,88 @@ fn a_job_that_uses_some_of_its_gpus_is_reported_once_and_then_costs_nothing() {
     assert!(!scene.history.needs_review(&busy));
 }
 
+/// Whether a job that has this portion of a GPU is ended, if each sample of its device is `gpu`.
+fn is_ended(portion: Portion, gpu: &GpuSample) -> bool {
+    let neighbour = (portion == Portion::Shareable).then(|| Holding {
+        job: JobId(8),
+        device: gpu.uuid.clone(),
+        share: Some(0.5),
+    });
+    let mut scene = Scene::new("short");
+    scene.running.class.qos = "eager".into();
+    scene.job.portions = vec![portion];
+    let (mut meter, mut previous) = (Meter::default(), None);
+    for second in 1..30 {
+        let next = Sample {
+            gpus: vec![gpu.clone()],
+            ..sample(second, 0)
+        };
+        let interval = Interval::ending_with(&next, previous.as_ref(), None);
+        meter.count(&scene.job, &interval, MINUTE, neighbour.as_slice());
+        scene.second = second;
+        scene.nodes = vec![meter.gpu_use(&scene.job, next.taken).and_then(node)];
+        previous = Some(next);
+        if let Some(Order::End(..)) = scene.review().orders.last() {
+            return true;
+        }
+    }
+    false
+}
+
+#[test]
+fn a_job_on_a_shared_gpu_is_ended_only_if_none_of_the_work_can_be_its_own() {
+    let (own, other) = (Owner::Job(JobId(7)), Owner::Job(JobId(8)));
+    type Processes<'a> = &'a [(Owner, Option<u32>)];
+    let cases: [(Processes, u32, bool); 7] = [
+        (&[(other, Some(60))], 0, true),
+        (&[(own, Some(0)), (other, Some(60))], 0, true),
+        (&[(own, Some(0)), (other, Some(60))], 30, false),
+        (&[(own, Some(1)), (other, Some(60))], 0, false),
+        (&[(own, None), (other, None)], 0, false),
+        (&[(own, Some(0)), (Owner::MpsServer, Some(60))], 0, false),
+        (&[], 0, false),
+    ];
+    for (processes, video, expected) in cases {
+        let process = |&(owner, busy_percent): &_| GpuProcess {
+            pid: 1,
+            busy_percent,
+            owner,
+        };
+        let gpu = GpuSample {
+            processes: Some(processes.iter().map(process).collect()),
+            video_percent: Some(video),
+            ..sample(0, 60).gpus.remove(0)
+        };
+        assert_eq!(is_ended(Portion::Shareable, &gpu), expected, "{gpu:?}");
+    }
+}
+
+#[test]
+fn a_job_on_a_mig_instance_is_ended_only_if_that_instance_is_seen_to_be_idle() {
+    let named = |name: &str| Some(GpuUuid(name.into()));
+    for (instance, busy_percent, video_percent, expected) in [
+        (named("MIG-1"), Some(0), Some(0), true),
+        (named("MIG-1"), Some(1), None, false),
+        (named("MIG-1"), Some(0), Some(30), false),
+        (named("MIG-1"), None, None, false),
+        (named("MIG-2"), Some(0), Some(0), false),
+        (None, Some(0), Some(0), false),
+    ] {
+        let gpu = GpuSample {
+            uuid: GpuUuid("MIG-1".into()),
+            instance_share: Some(0.25),
+            busy_percent,
+            video_percent,
+            ..GpuSample::default()
+        };
+        assert_eq!(
+            is_ended(Portion::Instance(instance), &gpu),
+            expected,
+            "{gpu:?}"
+        );
+    }
+}
+
 /// What one node does in one second.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Second {
@@ -290,6 +375,7 @@ enum Second {
     Silent,
     LightWork,
     Copy,
+    Video,
     Step,
     /// A file changes, on a server whose clock is far behind.
     Checkpoint,
@@ -313,6 +399,7 @@ impl Second {
             Self::Hung => *gpu = hung(gpu.clone()),
             Self::LightWork => gpu.busy_percent = Some(1),
             Self::Copy => gpu.memory_percent = Some(1),
+            Self::Video => gpu.video_percent = Some(1),
             Self::Stopped => sample.stopped_jobs.push(JobId(7)),
             Self::NoUtilisation => gpu.busy_percent = None,
             Self::NoGpu => sample.gpus.clear(),
@@ -364,6 +451,7 @@ fn any_life() -> impl Strategy<Value = Vec<Second>> {
     let others = vec![
         LightWork,
         Copy,
+        Video,
         Step,
         Checkpoint,
         Stopped,

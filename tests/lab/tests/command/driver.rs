@@ -185,3 +185,33 @@ fn the_sampler_opens_only_what_it_is_asked_for_and_follows_mig_instances() {
     drop(input);
     assert!(sampler.wait().unwrap().success());
 }
+
+#[test]
+fn the_sampler_reads_the_decoders_only_where_no_kernel_runs() {
+    let mut machine = Machine::h100("n1", 3);
+    machine.gpus[1].load(90);
+    for gpu in &mut machine.gpus {
+        gpu.decoder_percent = 40;
+    }
+    let gpu = Gpu {
+        uuid: "MIG-1".into(),
+        ..machine.gpus[2].clone()
+    };
+    machine.gpus[2].mig = Some(true);
+    machine.gpus[2].instances = vec![MigInstance { id: 1, gpu }];
+    let node = Standalone::new(&machine);
+    let mut sampler = Command::new(node.build.prefix.join("libexec/gpuvet/gpuvet-sampler"))
+        .args([node.hardware.library(), node.path("")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+
+    let mut samples = BufReader::new(sampler.stdout.take().unwrap()).lines();
+    wait_until("a sample with the decoders' use", || {
+        let sample: Value = serde_json::from_str(&samples.next().unwrap().unwrap()).unwrap();
+        let video = [0, 1, 2].map(|at| sample["gpus"][at]["video_percent"].as_u64());
+        video == [Some(40), None, Some(40)]
+    });
+    sampler.wait().unwrap();
+}

@@ -25,6 +25,25 @@ const METRICS: [GpmMetricId; 6] = [
     GpmMetricId::NvlinkTotalRxPerSec,
     GpmMetricId::NvlinkTotalTxPerSec,
 ];
+/// A MIG instance's decoders show nowhere else.
+const DECODERS: [GpmMetricId; 16] = [
+    GpmMetricId::Nvdec0Util,
+    GpmMetricId::Nvdec1Util,
+    GpmMetricId::Nvdec2Util,
+    GpmMetricId::Nvdec3Util,
+    GpmMetricId::Nvdec4Util,
+    GpmMetricId::Nvdec5Util,
+    GpmMetricId::Nvdec6Util,
+    GpmMetricId::Nvdec7Util,
+    GpmMetricId::Nvjpg0Util,
+    GpmMetricId::Nvjpg1Util,
+    GpmMetricId::Nvjpg2Util,
+    GpmMetricId::Nvjpg3Util,
+    GpmMetricId::Nvjpg4Util,
+    GpmMetricId::Nvjpg5Util,
+    GpmMetricId::Nvjpg6Util,
+    GpmMetricId::Nvjpg7Util,
+];
 /// GPM needs over 100 ms between its samples.
 const BETWEEN_PROFILES: Duration = Duration::from_millis(200);
 /// How often it looks for MIG instances that have come or gone, and for GPUs that did not open.
@@ -218,7 +237,11 @@ impl<'a> SampledGpu<'a> {
         if self.has_gpm && self.profiler.is_due() {
             self.profiler.add(device.gpm_sample().ok());
         }
+        let runs_no_kernel = rates.as_ref().is_some_and(|rates| rates.gpu == 0);
+        let may_seem_idle = runs_no_kernel || self.processes.is_some();
+        let video = may_seem_idle.then(|| video_percent(device)).flatten();
         GpuSample {
+            video_percent: video.max(self.profiler.decoder_percent()),
             busy_percent: rates.as_ref().map(|rates| rates.gpu),
             memory_percent: rates.map(|rates| rates.memory),
             activity: self.profiler.latest.map(|profile| profile.activity),
@@ -247,6 +270,7 @@ impl<'a> SampledGpu<'a> {
             samples.push(GpuSample {
                 uuid: instance.uuid.clone(),
                 busy_percent: profiler.latest.and_then(|profile| profile.busy_percent),
+                video_percent: profiler.decoder_percent(),
                 activity: profiler.latest.map(|profile| profile.activity),
                 memory_used_mib: memory_used_mib(&instance.device),
                 instance_share: Some(*share),
@@ -261,6 +285,12 @@ impl<'a> SampledGpu<'a> {
 fn memory_used_mib(device: &Device) -> Option<u64> {
     let memory = device.memory_info().ok()?;
     Some(memory.used >> 20)
+}
+
+/// The use of the encoder or of the decoder, whichever is more. `None` if the GPU has neither.
+fn video_percent(device: &Device) -> Option<u32> {
+    let engines = [device.encoder_utilization(), device.decoder_utilization()];
+    engines.into_iter().flatten().map(|it| it.utilization).max()
 }
 
 /// Keeps GPM's last sample, since GPM only tells what happened between two of them.
@@ -278,6 +308,10 @@ impl<'a> Profiler<'a> {
         }
     }
 
+    fn decoder_percent(&self) -> Option<u32> {
+        self.latest?.decoder_percent
+    }
+
     /// `sample` is `None` if it could not be taken.
     fn add(&mut self, sample: Option<GpmSample<'a>>) {
         self.latest = match (&self.previous, &sample) {
@@ -292,18 +326,26 @@ impl<'a> Profiler<'a> {
 #[derive(Clone, Copy)]
 struct Profile {
     busy_percent: Option<u32>,
+    /// That of its busiest decoder, if no kernel ran.
+    decoder_percent: Option<u32>,
     activity: Activity,
 }
 
 impl Profile {
     fn between<'a>(from: &GpmSample<'a>, to: &GpmSample<'a>) -> Option<Self> {
-        let [busy, sm, tensor, dram, nvlink_received, nvlink_sent] = metrics(from, to)?;
+        let [busy, sm, tensor, dram, nvlink_received, nvlink_sent] = metrics(from, to, &METRICS)?;
+        let busy_percent = busy.map(|busy| percent(busy).round() as u32);
+        let decoder_percent = match busy_percent {
+            Some(0) => busiest_decoder(from, to),
+            _ => None,
+        };
         let nvlink_mib_s = match (nvlink_received, nvlink_sent) {
             (Some(received), Some(sent)) => Some(received + sent),
             _ => None,
         };
         Some(Self {
-            busy_percent: busy.map(|busy| percent(busy).round() as u32),
+            busy_percent,
+            decoder_percent,
             activity: Activity {
                 sm: percent(sm?),
                 tensor: percent(tensor?),
@@ -314,9 +356,18 @@ impl Profile {
     }
 }
 
-/// The value of each of [`METRICS`], where the GPU has a finite one.
-fn metrics<'a>(from: &GpmSample<'a>, to: &GpmSample<'a>) -> Option<[Option<f32>; METRICS.len()]> {
-    let answers = gpm_metrics_get(from.nvml(), from, to, &METRICS).ok()?;
+fn busiest_decoder<'a>(from: &GpmSample<'a>, to: &GpmSample<'a>) -> Option<u32> {
+    let decoders = metrics(from, to, &DECODERS)?.into_iter().flatten();
+    decoders.map(|value| percent(value).round() as u32).max()
+}
+
+/// The value of each of `ids`, where the GPU has a finite one.
+fn metrics<'a, const N: usize>(
+    from: &GpmSample<'a>,
+    to: &GpmSample<'a>,
+    ids: &[GpmMetricId; N],
+) -> Option<[Option<f32>; N]> {
+    let answers = gpm_metrics_get(from.nvml(), from, to, ids).ok()?;
     Some(std::array::from_fn(|index| {
         let value = answers.get(index)?.as_ref().ok()?.value as f32;
         value.is_finite().then_some(value)
