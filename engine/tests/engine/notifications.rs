@@ -1,6 +1,7 @@
 //! What the site's hook hears when many nodes have one cause, and when those that tell are away.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, mem};
@@ -8,9 +9,12 @@ use std::{fs, mem};
 use gpuvet_engine::admin::{self, remote};
 use gpuvet_engine::pass::{self, Trigger};
 use gpuvet_engine::{Clock, notify};
+use gpuvet_model::goodput::UnusedGpus;
 use gpuvet_model::health::new_pause::NewPause;
+use gpuvet_model::jobs::give_back::Step;
 use gpuvet_model::jobs::{Choice, JobOwner};
-use gpuvet_model::messages::NotifyEvent;
+use gpuvet_model::messages::{NotifyEvent, UnusedJob};
+use gpuvet_model::readings::job::Unused;
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
@@ -415,6 +419,66 @@ fn the_jobs_that_a_cause_hits_join_its_notification_only_if_it_is_on_several_nod
     site.assert_heard_in_the_end(&["drain n[003-004] on n001"]);
     let text = site.heard[0].json["text"].as_str().unwrap();
     assert!(text.contains("Jobs hit: 1"), "{text}");
+}
+
+/// Each of these tasks on one node is reported as idle, and then has this step taken.
+fn give_back(site: &mut Site, number: usize, tasks: Range<usize>, step: Step) {
+    site.on(number, |node| {
+        let context = node.context();
+        for task in tasks {
+            let job = || UnusedJob {
+                job: JobId(task as u32),
+                owner: JobOwner::default(),
+                partition: "gpu".into(),
+                unused: UnusedGpus {
+                    state: Unused::Idle,
+                    gpus: 1,
+                    unused_gpus: 1,
+                    unused_s: 3600,
+                    gpu_hours: 1.0,
+                },
+            };
+            let taken = NotifyEvent::GiveBack {
+                job: job(),
+                step,
+                withheld_by: None,
+                error: None,
+            };
+            for event in [NotifyEvent::IdleJob(job()), taken] {
+                notify::post_about(&context, node.name, event, false, "idle");
+            }
+        }
+    });
+}
+
+#[test]
+fn an_array_of_1000_idle_tasks_is_one_notification() {
+    let mut site = Site::new(100, "");
+    for number in 1..=100 {
+        let step = if number == 50 {
+            Step::Cancel
+        } else {
+            Step::Warn
+        };
+        give_back(&mut site, number, number * 10..number * 10 + 10, step);
+    }
+    site.assert_heard_in_the_end(&["give_back n[001-100] on n001"]);
+    let heard = &site.heard[0].json;
+    assert_eq!(heard["step"], "cancel");
+    assert_eq!(
+        heard["text"],
+        "Jobs with unused GPUs: 1000, on n[001-100]. Jobs warned: 990. Jobs cancelled: 10. \
+         For example: idle"
+    );
+}
+
+#[test]
+fn one_nodes_idle_tasks_are_told_together_and_hardly_hold_up_its_drain() {
+    let mut site = Site::new(3, "");
+    give_back(&mut site, 3, 0..8, Step::Warn);
+    site.lose_gpu(3);
+    site.assert_heard_in_the_end(&["give_back n003 on n001", "drain n003 on n003"]);
+    assert!(site.heard[1].at_second < 60, "{:?}", site.heard[1]);
 }
 
 /// n003 and n004 have offered their drains to the hub's host.

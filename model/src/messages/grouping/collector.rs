@@ -84,9 +84,9 @@ struct Group<'a> {
 impl Group<'_> {
     /// What all of its notices are about, unless they differ in that.
     fn only_about(&self) -> Option<&str> {
-        let mut hostlists = self.notices.iter().map(|held| &held.notice.hostlist);
-        let first = hostlists.next()?;
-        hostlists.all(|other| other == first).then_some(first)
+        let mut subjects = self.notices.iter().map(|held| &held.notice.about);
+        let first = subjects.next()?;
+        subjects.all(|other| other == first).then_some(first)
     }
 
     fn ids(&self) -> BTreeSet<NoticeId> {

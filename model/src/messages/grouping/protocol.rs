@@ -63,8 +63,10 @@ pub struct Queued {
     pub id: NoticeId,
     /// What it has in common with those that it may be told with. `None` if it is told alone.
     pub(super) topic: Option<String>,
-    /// The nodes that it is about. One node's fault can give notices on the first node of each job.
-    pub(super) hostlist: String,
+    /// The nodes that it is about, or else the job. One node's fault can give notices on the first
+    /// node of each job.
+    #[serde(rename = "hostlist")]
+    pub(super) about: String,
     /// It only says that its cause is on more nodes than the budget.
     pub(super) is_shared_cause: bool,
     /// As the hook reads it.
@@ -78,7 +80,7 @@ impl Queued {
         Self {
             id,
             topic: topic(&notice),
-            hostlist: hostlist_of(&notice).into(),
+            about: about(&notice),
             is_shared_cause: notice["event"] == "shared_cause",
             json,
         }
@@ -88,6 +90,14 @@ impl Queued {
 pub(super) fn hostlist_of(notice: &Value) -> &str {
     let hostlist = notice["hostlist"].as_str().or(notice["node"].as_str());
     hostlist.unwrap_or_default()
+}
+
+/// An array can have dozens of idle tasks on one node, which are then told together.
+fn about(notice: &Value) -> String {
+    match notice["event"].as_str() {
+        Some("idle_job" | "give_back") => format!("job {}", notice["job"]),
+        _ => hostlist_of(notice).into(),
+    }
 }
 
 /// Whether it is one of the things that a fault leads to before any repair.
@@ -111,12 +121,8 @@ fn topic(notice: &Value) -> Option<String> {
         "repair" => Some(format!("failed repair {}", notice["repair"])),
         "return" => Some(format!("return {}", notice["by"])),
         "hung_job" => Some("hung job".into()),
-        "idle_job" => Some("idle job".into()),
-        "give_back" => {
-            let (step, obstacle) = (&notice["step"], &notice["withheld_by"]);
-            let has_failed = !notice["error"].is_null();
-            Some(format!("give back {step} {obstacle} {has_failed}"))
-        }
+        // A node's tasks have these in turn, and each change of topic would hold up its queue.
+        "idle_job" | "give_back" => Some("unused GPUs".into()),
         _ => None,
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::protocol::{hostlist_of, is_about_fault};
+use crate::jobs::give_back::Step;
 use crate::types::hostlist;
 
 /// A group's notification.
@@ -91,7 +92,10 @@ impl<'a> Group<'a> {
     /// The event whose keys the summary has.
     fn example(&self) -> &'a Value {
         let of_a_drain = self.drained.first().or(self.withheld.first()).copied();
-        of_a_drain.or(self.events.first()).unwrap_or(&Value::Null)
+        let steps = self.events.iter().filter(|it| it["event"] == "give_back");
+        let gravest_step = steps.max_by_key(|event| step_taken(event));
+        let example = of_a_drain.or(gravest_step).or(self.events.first());
+        example.unwrap_or(&Value::Null)
     }
 
     fn shared_cause(&self) -> Option<&'a Value> {
@@ -141,15 +145,51 @@ impl<'a> Group<'a> {
             }
             "repair" => format!("A {repair} has failed on {count} nodes, {list}"),
             "hung_job" => format!("Jobs that look hung: {}, on {list}", self.count_jobs()),
-            "idle_job" => format!("Jobs with idle GPUs: {}, on {list}", self.count_jobs()),
-            "give_back" => format!("Jobs that use no GPU: {}, on {list}", self.count_jobs()),
+            "idle_job" | "give_back" => self.describe_unused(),
             other => format!("{other} on {count} nodes, {list}"),
         }
+    }
+
+    fn describe_unused(&self) -> String {
+        let (jobs, list) = (self.count_jobs(), &self.hostlist);
+        let mut text = format!("Jobs with unused GPUs: {jobs}, on {list}");
+        let mut counts: BTreeMap<StepTaken, usize> = BTreeMap::new();
+        for step in self.events.iter().filter_map(step_taken) {
+            *counts.entry(step).or_default() += 1;
+        }
+        for (step, count) in counts {
+            text += &match step {
+                StepTaken::Withheld => format!(". Steps withheld: {count}"),
+                StepTaken::Done(step) => format!(". Jobs {}: {count}", step.done()),
+                StepTaken::Failed => format!(". Steps that failed: {count}"),
+            };
+        }
+        text
     }
 
     fn count_jobs(&self) -> usize {
         let jobs = self.events.iter().filter_map(|event| event["job"].as_u64());
         BTreeSet::from_iter(jobs).len()
+    }
+}
+
+/// What a `give_back` event says has been done, from the least to the most in need of an admin.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum StepTaken {
+    Withheld,
+    Done(Step),
+    Failed,
+}
+
+/// `None` for any other event.
+fn step_taken(event: &Value) -> Option<StepTaken> {
+    let step = serde_json::from_value(event["step"].clone()).ok()?;
+    if !event["error"].is_null() {
+        Some(StepTaken::Failed)
+    } else if !event["withheld_by"].is_null() {
+        Some(StepTaken::Withheld)
+    } else {
+        Some(StepTaken::Done(step))
     }
 }
 
