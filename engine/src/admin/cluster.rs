@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use gpuvet_model::config::Mode;
 use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::scheduler_copy::{FieldUpdate, SchedulerCopy};
 use gpuvet_model::health::selection;
@@ -16,8 +17,9 @@ use gpuvet_scheduler::Connection;
 use super::exchange::Exchange;
 use super::mailbox::Mailbox;
 use super::user::ROOT;
-use crate::Context;
+use crate::{Context, pause};
 
+const MOST_READ_ONE_BY_ONE: usize = 4;
 const NO_WAY_BACK: &str = "no answer can come back to this host, since no slurmd answers on it";
 
 /// The scheduler's view of every node, and the way to them.
@@ -46,17 +48,28 @@ impl<'a> Cluster<'a> {
         Ok(cluster)
     }
 
-    /// Reads only this node and one other, to ask that one. Many nodes may do so at once.
-    pub(crate) fn read_pair(context: &'a Context, other: &str, deadline: Instant) -> Result<Self> {
+    /// Reads enough to ask these `others`. Each task of an array may do so at once, so a few nodes
+    /// are read one by one, and spare the controller a list of all.
+    pub(crate) fn read_for(
+        context: &'a Context,
+        others: &[String],
+        deadline: Instant,
+    ) -> Result<Self> {
         let mut scheduler = context.scheduler();
         let mut nodes = Vec::new();
-        for name in BTreeSet::from([context.node(), other]) {
-            nodes.push(Peer {
-                name: name.into(),
-                has_gpus: true,
-                state: scheduler.node(name, deadline)?,
-            });
+        if others.len() > MOST_READ_ONE_BY_ONE {
+            nodes = scheduler.nodes(deadline)?;
+        } else {
+            let names = others.iter().map(String::as_str).chain([context.node()]);
+            for name in BTreeSet::from_iter(names) {
+                nodes.push(Peer {
+                    name: name.into(),
+                    has_gpus: true,
+                    state: scheduler.node(name, deadline)?,
+                });
+            }
         }
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Self {
             context,
             scheduler,
@@ -91,6 +104,17 @@ impl<'a> Cluster<'a> {
     /// One node's state, if there is such a node.
     pub fn node(&self, name: &str) -> Option<&SchedulerNode> {
         Some(&self.nodes[position(&self.nodes, name)?].state)
+    }
+
+    /// The mode in force for a job on this node and `others`. A pause of any one of them leaves the
+    /// job alone, also if that node has missed it.
+    pub(crate) fn mode_with(&mut self, others: &[String]) -> Mode {
+        let now = self.context.now().wall;
+        let mut states = others.iter().filter_map(|name| self.node(name));
+        if states.any(|state| SchedulerCopy::pause_of(state, now).is_some()) {
+            return Mode::Observe;
+        }
+        pause::mode_before_acting(self.context, self.scheduler.as_mut())
     }
 
     /// The names in an admin's list, or with no list those of all nodes.

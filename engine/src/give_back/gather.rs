@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use gpuvet_model::config::Mode;
-use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::jobs::RunningJob;
 use gpuvet_model::jobs::give_back::NodeUse;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
@@ -11,6 +10,7 @@ use gpuvet_scheduler::Connection;
 use tracing::info;
 
 use crate::admin::Cluster;
+use crate::background::scheduler_deadline;
 use crate::{Context, pause};
 
 /// An answer for each of the job's nodes, of which `own` is this one's. A pause counts also for a
@@ -21,30 +21,26 @@ pub fn each_node(
     running: &RunningJob,
     mut own: NodeUse,
 ) -> Result<Vec<Option<NodeUse>>> {
-    own.observes |= pause::mode_before_acting(context, scheduler) == Mode::Observe;
-    let mut answers = vec![Some(own)];
     let mut others = hostlist::expand(&running.nodes)?;
     others.retain(|node| node != context.node());
     if others.is_empty() {
-        return Ok(answers);
+        own.observes |= pause::mode_before_acting(context, scheduler) == Mode::Observe;
+        return Ok(vec![Some(own)]);
     }
 
-    let mut cluster = Cluster::read(context)?;
+    let mut cluster = Cluster::read_for(context, &others, scheduler_deadline())?;
+    own.observes |= cluster.mode_with(&others) == Mode::Observe;
+    let mut answers = vec![Some(own)];
     let request = AdminRequest::GpuUse(Box::new(running.clone()));
     let mut outcomes = cluster.ask(&others, &request);
-    let now = context.now().wall;
     let mut silent = Vec::new();
     for node in &others {
-        let Some(Outcome::Answered(AdminAnswer::GpuUse(mut answer))) = outcomes.remove(node) else {
+        if let Some(Outcome::Answered(AdminAnswer::GpuUse(answer))) = outcomes.remove(node) {
+            answers.push(Some(answer));
+        } else {
             silent.push(node);
             answers.push(None);
-            continue;
-        };
-        let pause = cluster
-            .node(node)
-            .and_then(|it| SchedulerCopy::pause_of(it, now));
-        answer.observes |= pause.is_some();
-        answers.push(Some(answer));
+        }
     }
     if !silent.is_empty() {
         let (job, silent) = (running.id, hostlist::compress(silent));

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use gpuvet_model::config::Mode;
-use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::jobs::{JobUpdate, RunningJob};
 use gpuvet_model::live::nccl::{self, Consent, NoAnswer};
 use gpuvet_model::live::{HangReport, JobView, NcclVerdict, Question};
@@ -20,7 +18,7 @@ use super::node::running_job;
 use crate::admin::Cluster;
 use crate::background::scheduler_deadline;
 use crate::job::{hang_report, orders};
-use crate::{Context, notify, pause};
+use crate::{Context, notify};
 
 /// The longest that [`look_into`] may take.
 pub const TIMEOUT: Duration = hung_rank::TIMEOUT.saturating_add(Duration::from_mins(3));
@@ -70,7 +68,7 @@ fn ask(context: &Context, stall: &NewStall, running: Option<&RunningJob>) -> Res
     let mut stalls = stall.updates.iter().filter_map(|it| it.stall.as_ref());
     let consent = Consent {
         is_switched_on: context.config.goodput.ask_nccl,
-        mode: mode_of_nodes(context, &cluster, &job.nodes)?,
+        mode: cluster.mode_with(&hostlist::expand(&job.nodes)?),
         is_protected: policy.protected,
         has_worked: stalls.any(|stall| stall.has_worked),
     };
@@ -81,18 +79,6 @@ fn ask(context: &Context, stall: &NewStall, running: Option<&RunningJob>) -> Res
     let question = Question::about(job.id);
     let view = gather_from(&mut cluster, &job.nodes, &question, FOR_THE_VIEWS)?;
     Ok(hung_rank::find(&mut cluster, job.id, &view))
-}
-
-/// A query runs in every rank, so a pause of any one node leaves the job alone.
-fn mode_of_nodes(context: &Context, cluster: &Cluster, nodes: &str) -> Result<Mode> {
-    let now = context.now().wall;
-    let names = hostlist::expand(nodes)?;
-    let mut states = names.iter().filter_map(|name| cluster.node(name));
-    if states.any(|state| SchedulerCopy::pause_of(state, now).is_some()) {
-        return Ok(Mode::Observe);
-    }
-    let mut scheduler = context.scheduler();
-    Ok(pause::mode_before_acting(context, scheduler.as_mut()))
 }
 
 /// Queues the stall for the site's hook program.

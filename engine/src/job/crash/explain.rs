@@ -107,7 +107,7 @@ fn elsewhere(context: &Context, job: &Job) -> Vec<CrashCause> {
         return Vec::new();
     }
     let request = AdminRequest::CrashCause(job.id);
-    let outcomes = Cluster::read(context)
+    let outcomes = Cluster::read_for(context, &nodes, deadline())
         .map(|mut cluster| cluster.ask_within(&nodes, &request, PATIENCE))
         .inspect_err(|error| error!("job {}: cannot ask its nodes: {error:#}", job.id));
 
@@ -137,10 +137,11 @@ fn claim(context: &Context, job: &Job, blame: Blame) -> bool {
     let Some(first) = first else {
         return here::claim(context, job.id, blame);
     };
-    let Ok(mut cluster) = Cluster::read_pair(context, &first, deadline()) else {
+    let first = [first];
+    let Ok(mut cluster) = Cluster::read_for(context, &first, deadline()) else {
         return false;
     };
     let request = AdminRequest::ClaimCrashLine(job.id, blame);
-    let outcomes = cluster.ask_within(&[first], &request, PATIENCE);
+    let outcomes = cluster.ask_within(&first, &request, PATIENCE);
     (outcomes.values()).any(|outcome| *outcome == Outcome::Answered(AdminAnswer::Claimed(true)))
 }

@@ -33,7 +33,7 @@ pub fn wait_for(
     if nodes.is_empty() {
         return reports;
     }
-    match Cluster::read(context) {
+    match Cluster::read_for(context, nodes, deadline.max(Instant::now() + ROUND_TRIP)) {
         Ok(mut cluster) => {
             reports = gather(&mut cluster, job, nodes, deadline);
             if reports.values().any(|report| *report == Report::Refused) {
