@@ -4,7 +4,7 @@
 use std::process::{Output, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, mem};
 
 use gpuvet_model::config::Paths;
@@ -18,7 +18,8 @@ use crate::program::{self, Installation};
 use crate::{Result, syslog};
 
 const BACKSTOP: Duration = Duration::from_secs(6);
-/// Explaining a failure may take several calls to Slurm, and a wait for other nodes.
+/// Explaining a failure may take several calls to Slurm, and a wait for other nodes. This is for
+/// all tries, and well within Slurm's `UnkillableStepTimeout` of 60 s, which drains the node.
 const FAILURE_BACKSTOP: Duration = Duration::from_secs(20);
 
 // One slurmstepd serves one step, so these are that step's.
@@ -145,12 +146,20 @@ pub fn explain_failure(installation: &Installation, step: &Step) -> String {
     }
     let action = if step.is_batch {
         "script-failed"
-    } else if step.is_first_node && step.node_count > 1 {
+    } else if step.is_first_node {
         "first-node-failed"
     } else {
         "other-node-failed"
     };
-    let explain = || output_of(installation, action, step, &[], FAILURE_BACKSTOP);
+    let options = [GivenOption {
+        name: "nodes".into(),
+        value: step.node_count.to_string(),
+    }];
+    let began = Instant::now();
+    let explain = || {
+        let time_left = FAILURE_BACKSTOP.saturating_sub(began.elapsed());
+        output_of(installation, action, step, &options, time_left)
+    };
     // Without cgroups, Slurm's signal to end the job also reaches this program.
     let output = match explain() {
         Ok(output) if output.status.code().is_none() => explain(),

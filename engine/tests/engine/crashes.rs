@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use gpuvet_engine::job;
-use gpuvet_engine::job::crash::{FailedStep, explain};
+use gpuvet_engine::job::crash::explain;
+use gpuvet_model::jobs::crash::FailedStep;
 use gpuvet_model::readings::scheduler::{JobState, JobStatus};
 use gpuvet_model::types::id::JobId;
+use gpuvet_scheduler::fake::Call;
 
-use crate::cluster::connect;
+use crate::cluster::{connect, take_controllers_calls};
 use crate::node::Node;
 
 const JOB: JobId = JobId(7);
@@ -42,7 +44,7 @@ fn a_failure_with_no_fault_is_told_nothing() {
     assert_eq!(fail(&n1, FailedStep::Script), None);
 
     n1.scheduler.cluster().calls.clear();
-    assert_eq!(fail(&n2, FailedStep::OnOtherNode), None);
+    assert_eq!(fail(&n2, FailedStep::OnOtherNode(2)), None);
     assert_eq!(n1.scheduler.cluster().calls, []);
 }
 
@@ -50,8 +52,8 @@ fn a_failure_with_no_fault_is_told_nothing() {
 fn whichever_step_fails_first_tells_of_a_fault_and_no_other_does() {
     let steps = [
         (0, FailedStep::Script),
-        (0, FailedStep::OnFirstNode),
-        (1, FailedStep::OnOtherNode),
+        (0, FailedStep::OnFirstNode(2)),
+        (1, FailedStep::OnOtherNode(2)),
     ];
     for (place, step) in steps {
         let nodes = two_nodes("");
@@ -74,7 +76,7 @@ fn a_programs_own_xid_is_told_once_in_each_attempt() {
     for _attempt in 0..2 {
         n1.log_xid(0, 13);
         n2.log_xid(0, 13);
-        let line = fail(&n2, FailedStep::OnOtherNode).unwrap();
+        let line = fail(&n2, FailedStep::OnOtherNode(2)).unwrap();
         assert!(
             line.contains("own code caused a GPU error: GPU0 Xid 13"),
             "{line}"
@@ -96,7 +98,7 @@ fn a_requeued_job_is_told_so_by_its_script_which_outlasts_srun() {
     let [n1, n2] = two_nodes("");
     n2.log_xid(0, 79);
     set_state(&n1, JobState::Other, 0);
-    assert_eq!(fail(&n2, FailedStep::OnOtherNode), None);
+    assert_eq!(fail(&n2, FailedStep::OnOtherNode(2)), None);
     let line = fail(&n1, FailedStep::Script).unwrap();
     assert!(line.ends_with("is drained. The job is requeued."), "{line}");
 }
@@ -111,4 +113,33 @@ fn observe_mode_claims_no_drain_and_a_site_can_keep_silent() {
     let [n1, _n2] = two_nodes("goodput.tell_users = false");
     n1.log_xid(0, 79);
     assert_eq!(fail(&n1, FailedStep::Script), None);
+}
+
+#[test]
+fn a_job_that_is_cancelled_has_its_nodes_asked_once_and_the_clusters_are_not_listed() {
+    let [n1, _n2] = two_nodes("");
+    set_state(&n1, JobState::Other, 5);
+    take_controllers_calls(&n1);
+    assert_eq!(fail(&n1, FailedStep::OnFirstNode(2)), None);
+    assert_eq!(n1.scheduler.cluster().calls, [Call::JobStatus]);
+
+    take_controllers_calls(&n1);
+    assert_eq!(fail(&n1, FailedStep::Script), None);
+    assert_eq!(take_controllers_calls(&n1), [Call::Node, Call::Node]);
+}
+
+#[test]
+fn a_bug_on_each_node_of_a_large_step_is_left_to_the_first_but_a_fault_is_not() {
+    let [n1, n2] = two_nodes("");
+    n2.log_xid(0, 13);
+    n2.health_check();
+    take_controllers_calls(&n1);
+    assert_eq!(fail(&n2, FailedStep::OnOtherNode(1000)), None);
+    assert_eq!(n1.scheduler.cluster().calls, []);
+    let line = fail(&n1, FailedStep::OnFirstNode(1000)).unwrap();
+    assert!(line.contains("own code"), "{line}");
+
+    n2.log_xid(0, 79);
+    let line = fail(&n2, FailedStep::OnOtherNode(1000)).unwrap();
+    assert!(line.contains("a GPU failed"), "{line}");
 }

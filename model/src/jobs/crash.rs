@@ -17,6 +17,44 @@ use crate::types::time::UnixTime;
 /// half an hour. A job that ends later has survived the error.
 const ENDS_WITHIN: Duration = Duration::from_mins(35);
 
+/// One bug can strike on all nodes of a step at once, and each then turns to the job's first node.
+const MOST_NODES_THAT_TELL_OF_CODE: usize = 32;
+
+/// Which part of a job has failed on this node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FailedStep {
+    /// The batch script.
+    Script,
+    /// Tasks on the first node of a step that has this many.
+    OnFirstNode(usize),
+    /// Tasks on any other node of a step that has this many.
+    OnOtherNode(usize),
+}
+
+/// How far a step that has failed looks for the cause.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Search {
+    /// It asks all of the job's nodes.
+    AllNodes,
+    /// It goes on only if something has hit the job on its own node.
+    OwnNode,
+    /// It goes on only if its own node has failed.
+    OwnHardware,
+}
+
+impl FailedStep {
+    /// A job may have thousands of small steps, or one on thousands of nodes. Most of those must
+    /// fail at no cost to any other node.
+    pub fn search(self, job_nodes: usize) -> Search {
+        match self {
+            Self::Script => Search::AllNodes,
+            Self::OnFirstNode(nodes) if nodes > 1 && nodes * 2 > job_nodes => Search::AllNodes,
+            Self::OnOtherNode(nodes) if nodes > MOST_NODES_THAT_TELL_OF_CODE => Search::OwnHardware,
+            Self::OnFirstNode(_) | Self::OnOtherNode(_) => Search::OwnNode,
+        }
+    }
+}
+
 named! {
     /// Whose doing a crash was. A failed GPU also makes programs cause errors, so it counts more.
     Blame {
@@ -251,6 +289,20 @@ mod tests {
             let said = said(&node, &job, &[]);
             assert!(said.starts_with(expected), "{xids:?}: {said}");
             assert_eq!(said.is_empty(), expected.is_empty(), "{xids:?}: {said}");
+        }
+    }
+
+    #[test]
+    fn only_the_script_and_a_step_on_most_nodes_ask_all_of_them() {
+        for (step, job_nodes, expected) in [
+            (FailedStep::Script, 1000, Search::AllNodes),
+            (FailedStep::OnFirstNode(1000), 1000, Search::AllNodes),
+            (FailedStep::OnFirstNode(2), 1000, Search::OwnNode),
+            (FailedStep::OnFirstNode(1), 1, Search::OwnNode),
+            (FailedStep::OnOtherNode(2), 1000, Search::OwnNode),
+            (FailedStep::OnOtherNode(1000), 1000, Search::OwnHardware),
+        ] {
+            assert_eq!(step.search(job_nodes), expected, "{step:?}");
         }
     }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use gpuvet_engine::Context;
-use gpuvet_engine::job::crash::{self, FailedStep};
-use gpuvet_engine::job::note;
+use gpuvet_engine::job::{crash, note};
 use gpuvet_engine::job_socket::{self, JobRequest};
 use gpuvet_model::goodput::Comment;
+use gpuvet_model::jobs::crash::FailedStep;
 use gpuvet_model::types::amount;
 use gpuvet_model::types::id::JobId;
 use gpuvet_os::logging;
@@ -21,7 +21,8 @@ use tracing::error;
 const NOT_FOR_PEOPLE: &str = "gpuvet's plugin runs this program; try `gpuvet job`";
 
 /// `[--config FILE] ACTION JOB [--option NAME VALUE]...`. For the two actions that set up timings,
-/// the options are some of the step's variables.
+/// the options are some of the step's variables. For a step that has failed, the one option is its
+/// number of `nodes`.
 #[derive(Default)]
 struct Arguments {
     config: Option<PathBuf>,
@@ -40,7 +41,7 @@ fn run() -> Result<()> {
     let Ok(arguments) = parse_arguments() else {
         bail!(NOT_FOR_PEOPLE)
     };
-    if let Some(step) = failed_step(&arguments.action) {
+    if let Some(step) = failed_step(&arguments) {
         explain_failure(&arguments, step);
         return Ok(());
     }
@@ -71,11 +72,13 @@ fn run() -> Result<()> {
     Ok(())
 }
 
-fn failed_step(action: &str) -> Option<FailedStep> {
-    match action {
+fn failed_step(arguments: &Arguments) -> Option<FailedStep> {
+    let (_, nodes) = arguments.options.iter().find(|(name, _)| name == "nodes")?;
+    let nodes = nodes.parse().ok()?;
+    match arguments.action.as_str() {
         "script-failed" => Some(FailedStep::Script),
-        "first-node-failed" => Some(FailedStep::OnFirstNode),
-        "other-node-failed" => Some(FailedStep::OnOtherNode),
+        "first-node-failed" => Some(FailedStep::OnFirstNode(nodes)),
+        "other-node-failed" => Some(FailedStep::OnOtherNode(nodes)),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpuvet_model::config::Permit;
-use gpuvet_model::jobs::crash::{Blame, CrashCause, Sequel};
+use gpuvet_model::jobs::crash::{Blame, CrashCause, FailedStep, Search, Sequel};
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
 use gpuvet_model::readings::job::{Harm, Job};
 use gpuvet_model::readings::scheduler::{JobState, JobStatus};
@@ -20,18 +20,6 @@ use crate::job::{note, stored};
 const PATIENCE: Duration = Duration::from_secs(4);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
-/// Which part of a job has failed on this node.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FailedStep {
-    /// The batch script.
-    Script,
-    /// Tasks on the first of a step's several nodes.
-    OnFirstNode,
-    /// Tasks on any other node, or on a step's only one. There may be thousands of those, so each
-    /// looks further only if something has hit the job on its own node.
-    OnOtherNode,
-}
-
 /// The line for the step's output. `None` if nothing has hit the job, or another step tells of it.
 pub fn explain(context: &Context, id: JobId, step: FailedStep) -> Option<String> {
     if !context.config.goodput.tell_users || note::crash_claim(context, id, Blame::Machine).exists()
@@ -40,18 +28,27 @@ pub fn explain(context: &Context, id: JobId, step: FailedStep) -> Option<String>
     }
     let job = stored::running(context, id)?;
     let own = here::cause(context, id);
+    let others = stored::other_nodes(context, &job.nodes);
 
-    // One bug can strike on every node at once, and then only one of them may ask the others.
     let mut claimed = None;
-    if step == FailedStep::OnOtherNode && own.as_ref()?.blame == Blame::Code {
-        if !can_be_heard(step, status(context, id)) || !claim(context, &job, Blame::Code) {
-            return None;
+    let cause = match (step.search(others.len() + 1), own) {
+        (Search::AllNodes, own) => {
+            // After scancel or at the time limit, only the script asks.
+            if step != FailedStep::Script && !can_be_heard(step, status(context, id)) {
+                return None;
+            }
+            gravest_of_all(context, &job, &others, own)?
         }
-        claimed = Some(Blame::Code);
-    }
-    let cause = match own {
-        Some(own) if own.blame == Blame::Machine && step == FailedStep::OnOtherNode => own,
-        own => CrashCause::gravest(own.into_iter().chain(elsewhere(context, &job)))?,
+        (_, Some(own)) if own.blame == Blame::Machine => own,
+        (Search::OwnNode, Some(own)) => {
+            // Several nodes may have the same bug, and only one of them may ask the others.
+            if !can_be_heard(step, status(context, id)) || !claim(context, &job, Blame::Code) {
+                return None;
+            }
+            claimed = Some(Blame::Code);
+            gravest_of_all(context, &job, &others, Some(own))?
+        }
+        (Search::OwnNode | Search::OwnHardware, _) => return None,
     };
 
     let status = settled_status(context, id, &cause);
@@ -100,15 +97,23 @@ fn settled_status(context: &Context, id: JobId, cause: &CrashCause) -> Option<Jo
     }
 }
 
-/// What has hit the job on its other nodes.
-fn elsewhere(context: &Context, job: &Job) -> Vec<CrashCause> {
-    let nodes = stored::other_nodes(context, &job.nodes);
+fn gravest_of_all(
+    context: &Context,
+    job: &Job,
+    others: &[String],
+    own: Option<CrashCause>,
+) -> Option<CrashCause> {
+    CrashCause::gravest(own.into_iter().chain(elsewhere(context, job, others)))
+}
+
+/// What has hit the job on these other nodes.
+fn elsewhere(context: &Context, job: &Job, nodes: &[String]) -> Vec<CrashCause> {
     if nodes.is_empty() {
         return Vec::new();
     }
     let request = AdminRequest::CrashCause(job.id);
-    let outcomes = Cluster::read_for(context, &nodes, deadline())
-        .map(|mut cluster| cluster.ask_within(&nodes, &request, PATIENCE))
+    let outcomes = Cluster::read_for(context, nodes, deadline())
+        .map(|mut cluster| cluster.ask_within(nodes, &request, PATIENCE))
         .inspect_err(|error| error!("job {}: cannot ask its nodes: {error:#}", job.id));
 
     let mut causes = Vec::new();

@@ -6,4 +6,4 @@
 mod explain;
 pub(crate) mod here;
 
-pub use explain::{FailedStep, explain};
+pub use explain::explain;
