@@ -8,6 +8,7 @@ use std::{mem, panic, ptr};
 
 use gpuvet_model::config::job_options::{self, JobOptions};
 use gpuvet_model::install::release::Release;
+use gpuvet_model::readings::process::LIVE_VIEW_VARIABLE;
 use gpuvet_model::types::id::JobId;
 use slurm_sys::spank_t;
 
@@ -248,8 +249,12 @@ impl Spank {
         status != 0
     }
 
-    /// The step that this slurmstepd serves. `None` in any other program, and in the extern step,
-    /// which runs nothing of the user's.
+    fn is_live_view(&self) -> bool {
+        matches!(self.get(LIVE_VIEW_VARIABLE), Ok(Some(_)))
+    }
+
+    /// The step that this slurmstepd serves. `None` in any other program, and in the extern step
+    /// and a live view's, which run nothing of the user's, and whose output nobody reads.
     fn users_step(&self) -> Option<Step> {
         // SAFETY: the handle is valid.
         let is_in_slurmstepd = unsafe { slurm_sys::spank_remote(self.0) } == 1;
@@ -264,7 +269,7 @@ impl Spank {
         };
 
         let id = number(slurm_sys::S_JOB_STEPID)?;
-        if id == slurm_sys::GPUVET_SLURM_EXTERN_CONT {
+        if id == slurm_sys::GPUVET_SLURM_EXTERN_CONT || self.is_live_view() {
             return None;
         }
         Some(Step {

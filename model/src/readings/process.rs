@@ -24,6 +24,8 @@ const DAEMONS: [&str; 7] = [
 const LOAD_TEST: &str = "gpuvet-load";
 /// The name of the task in the step that `gpuvet job` starts for a live view.
 pub const LIVE_VIEW_TASK: &str = "gpuvet-view";
+/// The variable that is set for that step, by which the plugin knows to leave it alone.
+pub const LIVE_VIEW_VARIABLE: &str = "GPUVET_LIVE_VIEW";
 
 /// What a probe learns of a live process.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use gpuvet_model::readings::process::LIVE_VIEW_TASK;
+use gpuvet_model::readings::process::{LIVE_VIEW_TASK, LIVE_VIEW_VARIABLE};
 use gpuvet_model::types::id::JobId;
 use gpuvet_os::child::{self, Run};
 use gpuvet_os::socket::our_uid;
@@ -63,6 +63,7 @@ impl Commands {
     pub fn overlapping_step(&self, job: &QueuedJob, node: &str, words: &[String]) -> Command {
         let mut command = self.in_clean_environment("setsid".as_ref());
         command.env("PATH", child::search_path());
+        command.env(LIVE_VIEW_VARIABLE, "1");
         if our_uid() != job.user {
             let (user, group) = (job.user.to_string(), job.group.to_string());
             command.args(["setpriv", "--reuid", &user, "--regid", &group]);

@@ -91,3 +91,17 @@ fn only_the_jobs_own_gpus_count_and_neither_a_hang_nor_a_pause_stops_it() {
     n1.wait_for_drain("gpuvet: GPU1 test");
     assert_eq!(lab.output(&neighbour), "");
 }
+
+#[test]
+fn a_live_views_step_leaves_the_result_to_the_users_own() {
+    let lab = cluster(1, "diag.preflight = false");
+    let granted = lab.as_user("salloc --no-shell --gpus=1 --gpuvet-preflight 2>&1");
+    let job = lab.sh("squeue --noheader --format=%A");
+    wait_until(&format!("a live view, after {granted}"), || {
+        lab.as_user(&format!("gpuvet job {job} 2>&1 || true"));
+        let steps = lab.sh(&format!("sacct -nP -j {job} -o jobname"));
+        steps.lines().any(|name| name == "gpuvet")
+    });
+    let told = lab.as_user(&format!("srun --jobid={job} true 2>&1"));
+    assert!(told.contains("there was no preflight"), "{told}");
+}
