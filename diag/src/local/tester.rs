@@ -186,6 +186,8 @@ impl Tester<'_> {
         if is_preflight {
             // The last job may have left one GPU hot, and its siblings cold.
             config.thermal.hotter_than_siblings_c = NonZeroU32::MAX;
+            // A prolog can be in its job's cgroup, whose owner chooses the limit on its memory.
+            tested.iter_mut().for_each(TestedGpu::excuse_unfinished);
         }
         results.outcomes.extend(load_test::judge(&Evidence {
             gpus: &tested,

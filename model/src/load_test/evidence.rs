@@ -136,6 +136,18 @@ pub struct TestedGpu {
 }
 
 impl TestedGpu {
+    /// Holds nothing against it for a test that did not finish, where something else may have ended
+    /// that. An Xid or a wrong result still counts.
+    pub fn excuse_unfinished(&mut self) {
+        for measured in &mut self.measured {
+            if let Measured::Stopped { grade, .. } = measured
+                && *grade == Grade::Unfinished
+            {
+                *grade = Grade::Unknown;
+            }
+        }
+    }
+
     pub(super) fn name(&self) -> GpuRef {
         GpuRef::from(&self.before.id)
     }

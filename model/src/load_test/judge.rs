@@ -326,6 +326,24 @@ pub(crate) mod tests {
         })
     }
 
+    #[test]
+    fn a_test_that_may_have_been_killed_is_not_held_against_its_gpu() {
+        let mut gpus = healthy(2);
+        gpus[1].measured = vec![Measured::Stopped {
+            test: Test::Burn,
+            grade: Grade::Unfinished,
+            why: "the test program crashed".into(),
+        }];
+        let health = NodeHealth::default();
+        let worst = |gpus: &[TestedGpu]| {
+            let outcomes = outcomes(gpus, &health, &health);
+            outcomes.iter().map(|outcome| outcome.grade).max()
+        };
+        assert_eq!(worst(&gpus), Some(Grade::Degraded));
+        gpus[1].excuse_unfinished();
+        assert_eq!(worst(&gpus), Some(Grade::Unknown));
+    }
+
     fn not_passed(outcomes: &[Outcome]) -> String {
         let brief = |outcome: &Outcome| {
             format!(
