@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use gpuvet_engine::admin;
 use gpuvet_engine::background::report;
+use gpuvet_engine::timings::spool;
 use gpuvet_engine::watcher_client::launch;
 use gpuvet_engine::watcher_client::message::{Message, SOCKET};
 use gpuvet_engine::{Context, job_socket};
@@ -78,6 +79,9 @@ impl<'a> MainLoop<'a> {
         self.channels.stop_metering();
         let _ = fs::remove_file(job_socket::socket(self.context));
         let _ = fs::remove_file(admin::socket(self.context));
+        if !self.has_program() {
+            report(spool::remove(self.context));
+        }
         Ok(())
     }
 
@@ -94,8 +98,11 @@ impl<'a> MainLoop<'a> {
 
     fn is_removed(&self) -> bool {
         let has_socket = FileVersion::of(&self.context.runtime(SOCKET)) == self.our_socket;
-        let has_program = launch::program(&self.context.installation).exists();
-        !has_socket || !has_program
+        !has_socket || !self.has_program()
+    }
+
+    fn has_program(&self) -> bool {
+        launch::program(&self.context.installation).exists()
     }
 
     /// Whether the hook that has woken this watcher would have started a different one.

@@ -24,7 +24,7 @@ const STATE_OUTLASTS_JOB: Duration = Duration::from_secs(10);
 /// Reads all jobs' files for up to a minute, and clears up after the jobs that have ended.
 pub fn run(context: &Context) -> Result<()> {
     let is_wanted = context.config.tools.nccl_inspector.is_some();
-    if is_wanted && !spool::is_mounted(context) {
+    if is_wanted {
         spool::mount(context)?;
     }
 
@@ -48,8 +48,8 @@ pub fn run(context: &Context) -> Result<()> {
         anyhow::Ok(())
     })?;
 
-    if !is_wanted && !state::has_any(context) && spool::is_mounted(context) {
-        spool::unmount(context)?;
+    if !is_wanted && !state::has_any(context) {
+        spool::remove(context)?;
     }
     Ok(())
 }

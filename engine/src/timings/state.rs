@@ -49,10 +49,11 @@ impl State {
 
     /// Takes in what the job has written since the last time.
     pub fn read_files(&mut self, context: &Context, job: JobId) -> Result<()> {
-        if self.ended.is_some() {
+        let directory = spool::directory(context, job);
+        // An admin may have unmounted it, which must not be logged each second.
+        if self.ended.is_some() || !directory.is_symlink() {
             return Ok(());
         }
-        let directory = spool::directory(context, job);
         let has_records = files::consume(&directory, &mut self.tally)
             .with_context(|| format!("cannot read {}", directory.display()))?;
 

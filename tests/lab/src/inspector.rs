@@ -13,10 +13,10 @@ impl Lab {
 }
 
 impl Node<'_> {
-    /// Waits until gpuvet has mounted the file system that Inspector writes in.
+    /// Waits until gpuvet has mounted the file systems that Inspector writes in.
     #[track_caller]
     pub fn wait_for_spool(&self) {
-        self.sh("until mountpoint --quiet /run/gpuvet.timings; do sleep 0.05; done");
+        self.sh("until mountpoint --quiet /run/gpuvet.timings/slot7; do sleep 0.05; done");
     }
 
     /// Waits for this many of `inspected-rank`, and has NVML show each on the GPU of its local id.

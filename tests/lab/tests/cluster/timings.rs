@@ -42,7 +42,8 @@ fn wait_for_cause(lab: &Lab, job: &str, cause: &str) -> Value {
 
 fn wait_until_all_is_gone(node: &Node) {
     wait_until("the files and the reader to go", || {
-        let files = node.sh("find /run/gpuvet.timings /run/gpuvet/timings -mindepth 1 -prune");
+        let files =
+            node.sh("find /run/gpuvet.timings /run/gpuvet/timings -mindepth 1 ! -name 'slot?'");
         files.is_empty() && node.processes("read-timings") == 0
     });
 }
@@ -148,11 +149,11 @@ fn a_jobs_files_keep_to_the_quota_and_go_even_with_no_epilog() {
         "(cd $NCCL_INSPECTOR_DUMP_DIR
           ln -s /lab/work/roots link.log; ln -s /lab/work directory.log; mkfifo fifo.log
           mkdir -p $(printf d/%.0s {1..1500})
-          fallocate --length 129M d/large
+          fallocate --length 65M d/large
           yes | head --bytes 20M >flood.log)",
     );
     lab.wait_for_output(&job, "No space left on device");
-    let directory = format!("/run/gpuvet.timings/{job}");
+    let directory = format!("/run/gpuvet.timings/{job}/.");
     assert_eq!(n1.sh(&format!("stat -c %U:%a {directory}")), "alice:700");
     wait_until("the flood to be read", || {
         n1.sh(&format!("stat -c %b {directory}/flood.log")) == "0"
@@ -162,6 +163,29 @@ fn a_jobs_files_keep_to_the_quota_and_go_even_with_no_epilog() {
     n1.wait_for_log("has ended without an epilog");
     wait_until_all_is_gone(&n1);
     assert_eq!(lab.sh("cat roots"), "kept");
+}
+
+#[test]
+fn a_job_that_fills_its_quota_leaves_another_its_timings() {
+    let lab = start(1);
+    let full = lab.start_job_with(
+        "--gpus=1 --gpuvet-nccl-timings",
+        "(cd $NCCL_INSPECTOR_DUMP_DIR; mkdir d; head --bytes 200M /dev/zero >d/large)",
+    );
+    lab.wait_for_output(&full, "No space left on device");
+
+    let options = "--gpus=2 --ntasks=2 --gpuvet-nccl-timings";
+    let output = lab.as_user(&format!("srun {options} inspected-rank 2>&1"));
+    assert!(output.contains(HEADING), "{output}");
+}
+
+#[test]
+fn the_file_systems_go_when_gpuvet_is_removed() {
+    let lab = start(1);
+    lab.sh("rm /opt/gpuvet/libexec/gpuvet/gpuvet-watcher");
+    wait_until("the file systems to go", || {
+        !lab.node("n1").sh("ls /run").contains("gpuvet.timings")
+    });
 }
 
 mod newer_slurm {
