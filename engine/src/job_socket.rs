@@ -4,8 +4,10 @@
 //! The kernel vouches for the sender's uid. With no connections, a client that stalls holds nobody
 //! up.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -30,6 +32,10 @@ pub const BUSY: &str = "busy";
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// A watcher is away for a moment when its config changes.
 const RESTART: Duration = Duration::from_secs(1);
+/// Nearly every answer has come by then.
+const USUAL_ANSWER_TIME: Duration = Duration::from_millis(50);
+/// It lists the sockets of the reader's own network namespace.
+const SOCKET_TABLE: &str = "/proc/self/net/unix";
 
 /// One datagram from a job. The answer is a `Result<String, String>`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,12 +97,44 @@ pub fn directories(context: &Context) -> Vec<PathBuf> {
 
 /// Sends a request, and returns the watcher's answer.
 pub fn ask(context: &Context, job: JobId, ask: JobRequest) -> Result<String> {
-    let mut path = socket(context);
-    // A container may have only the directory.
-    if !path.exists() {
-        path = directories(context).swap_remove(0).join(NAME);
+    let request = Request { job, ask, at: None };
+    exchange(&path_from_here(context), &request)?.map_err(|why| anyhow!(why))
+}
+
+/// Sends a mark. No answer reaches another network namespace, such as a container's, so there it is
+/// enough that the watcher's queue takes the mark.
+pub fn mark(context: &Context, job: JobId, ask: JobRequest) -> Result<()> {
+    let path = path_from_here(context);
+    let deadline = Instant::now() + TIMEOUT;
+    let own = post(&path, &Request { job, ask, at: None }, deadline)?;
+
+    let is_answered = wait::readable(&own, Some(USUAL_ANSWER_TIME));
+    if !is_answered && is_in_another_network(&path).unwrap_or(false) {
+        return Ok(());
     }
-    exchange(&path, &Request { job, ask, at: None })?.map_err(|why| anyhow!(why))
+    receive(&own, deadline)?.map_err(|why| anyhow!(why))?;
+    Ok(())
+}
+
+/// A container may have only the directory.
+fn path_from_here(context: &Context) -> PathBuf {
+    let link = socket(context);
+    if link.exists() {
+        return link;
+    }
+    directories(context).swap_remove(0).join(NAME)
+}
+
+/// Whether the socket at `path` was made in another network namespace than this process is in.
+fn is_in_another_network(path: &Path) -> io::Result<bool> {
+    let probe = UnixDatagram::unbound()?;
+    probe.connect(path)?;
+    let watcher = probe.peer_addr()?;
+    let name = watcher.as_pathname().unwrap_or(path).as_os_str().as_bytes();
+
+    let table = fs::read(SOCKET_TABLE)?;
+    let mut rows = table.split(|&byte| byte == b'\n');
+    Ok(!rows.any(|row| row.ends_with(name)))
 }
 
 /// Whether a watcher is running, and does not answer.
@@ -113,10 +151,18 @@ pub fn is_stuck(context: &Context) -> bool {
 /// The inner result is the watcher's answer.
 fn exchange(path: &Path, request: &Request) -> Result<Result<String, String>> {
     let deadline = Instant::now() + TIMEOUT;
+    receive(&post(path, request, deadline)?, deadline)
+}
+
+/// Sends the request, and returns the socket on which its answer comes.
+fn post(path: &Path, request: &Request, deadline: Instant) -> Result<UnixDatagram> {
     let name = format!("gpuvet-{}-{}", std::process::id(), clock::monotonic().0);
     let own = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     send(&own, path, &serde_json::to_vec(request)?, deadline)?;
+    Ok(own)
+}
 
+fn receive(own: &UnixDatagram, deadline: Instant) -> Result<Result<String, String>> {
     let mut answer = [0; LONGEST];
     own.set_read_timeout(Some(time_left(deadline)))?;
     let Ok(length) = own.recv(&mut answer) else {

@@ -42,6 +42,6 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<Output> {
             loss: loss.filter(|loss| loss.is_finite()),
         },
     };
-    job_socket::ask(context, job, request)?;
+    job_socket::mark(context, job, request)?;
     Output::new(String::new(), &json!({"job": job}), 0)
 }

@@ -121,7 +121,7 @@ mount -t tmpfs none /run
 mkdir /run/gpuvet.jobs
 mount --bind /tmp/kept /run/gpuvet.jobs
 export PYTHONPATH=/opt/gpuvet/share/gpuvet/python
-python3 train.py && python3 -m gpuvet
+gpuvet mark step 0 && python3 train.py && python3 -m gpuvet
 ";
 
 #[test]
