@@ -2,7 +2,7 @@
 
 use super::straggler::Cause;
 use super::summary::{Wait, comments};
-use super::{Comment, Ending, Hours, JobSummary, Source};
+use super::{ArraySummary, Comment, Ending, Hours, JobSummary, Source};
 use crate::types::amount;
 
 /// Waste of less than this share of the job is not worth advice.
@@ -21,6 +21,18 @@ struct Waste {
 impl JobSummary {
     /// One sentence about whatever cost the most, or about why nothing is known.
     pub fn advice(&self) -> String {
+        self.advice_or("The GPUs were well used: there is nothing to change.")
+    }
+
+    /// The same for all of an array's tasks, whose sum can hide the few that went wrong.
+    pub fn advice_for_array(&self, array: &ArraySummary) -> String {
+        if array.odd_tasks.is_empty() {
+            return self.advice();
+        }
+        self.advice_or("The GPUs were well used on the whole, so look only at what is odd.")
+    }
+
+    fn advice_or(&self, if_no_waste: &str) -> String {
         let comments = comments(&self.attempts);
         let Some(&last) = comments.last() else {
             return why_no_figures(self).into();
@@ -72,7 +84,7 @@ impl JobSummary {
         } else if self.tally.unjudged.stalled {
             "The GPUs were busy, but gpuvet could not tell work from a hang.".into()
         } else {
-            "The GPUs were well used: there is nothing to change.".into()
+            if_no_waste.into()
         }
     }
 }

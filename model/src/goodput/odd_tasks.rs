@@ -288,7 +288,7 @@ impl fmt::Display for Oddity {
 mod tests {
     use super::*;
     use crate::goodput::job_rows::tests::{task, waiting};
-    use crate::goodput::{JobRow, Selection};
+    use crate::goodput::{JobRow, JobSummary, Selection};
     use crate::types::id::JobId;
     use crate::types::time::UnixTime;
 
@@ -315,6 +315,22 @@ mod tests {
             format!("{}: {}", task.job, reasons.join(", "))
         };
         summary(rows).odd_tasks.iter().map(line).collect()
+    }
+
+    #[test]
+    fn the_advice_says_that_nothing_is_to_change_only_if_no_task_is_odd() {
+        let advice = |last_ran_s| {
+            let rows = array([600, 600, 600, 600, last_ran_s].map(|ran_s| (95, ran_s)));
+            let tasks = Selection::Whole(JobId(10)).members(rows.clone(), NOW);
+            let whole = JobSummary::of_all(tasks.iter().map(|task| &task.summary));
+            whole.advice_for_array(&summary(rows))
+        };
+        assert!(
+            advice(600).ends_with("nothing to change."),
+            "{}",
+            advice(600)
+        );
+        assert!(advice(2400).ends_with("what is odd."), "{}", advice(2400));
     }
 
     #[test]

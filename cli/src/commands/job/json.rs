@@ -50,6 +50,11 @@ impl<'a> JobOutput<'a> {
             let own = member.summary.attempts.iter();
             attempts.extend(own.map(|attempt| AttemptJson::new(&member.id, attempt)));
         }
+        let array = ArraySummary::of(members);
+        let advice = match &array {
+            Some(array) => whole.advice_for_array(array),
+            None => whole.advice(),
+        };
         let mut output = Self {
             job: first.id.clone(),
             state: whole.state(),
@@ -64,9 +69,9 @@ impl<'a> JobOutput<'a> {
             effective_s: whole.effective_s,
             attempts,
             tasks: Vec::new(),
-            array: ArraySummary::of(members),
+            array,
             parts: Vec::new(),
-            advice: whole.advice(),
+            advice,
         };
 
         let is_one_job = members.len() == 1 && first.count == 1;
