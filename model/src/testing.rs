@@ -328,6 +328,7 @@ pub fn job(from: f64, to: f64) -> Job {
         end,
         fault: None,
         hung_rank: None,
+        late_rank: None,
         unidentified: None,
         given_back: None,
         preflight: None,

@@ -177,6 +177,7 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
         end: None,
         fault: None,
         hung_rank: None,
+        late_rank: None,
         unidentified: None,
         given_back: None,
         preflight: None,

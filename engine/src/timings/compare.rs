@@ -5,14 +5,16 @@ use std::time::Duration;
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
 use gpuvet_model::readings::job::Job;
-use gpuvet_model::timings::JobTimings;
+use gpuvet_model::timings::{JobTimings, LateRank};
 use gpuvet_model::types::hostlist;
+use gpuvet_node::store::Durability;
 
 use super::state;
 use crate::Context;
 use crate::admin::Cluster;
+use crate::background::report;
 
-/// The job's timings, and the nodes that they lack.
+/// The job's timings, and the nodes that they lack. A late rank is kept for the job's comment.
 pub fn compare(
     context: &Context,
     job: &Job,
@@ -39,5 +41,21 @@ pub fn compare(
     }
 
     let nodes = nodes.iter().map(|(name, timings)| (name.as_str(), timings));
-    Ok((JobTimings::of(nodes), silent))
+    let timings = JobTimings::of(nodes);
+    if let Some(late) = &timings.late {
+        report(keep_for_comment(context, job, late));
+    }
+    Ok((timings, silent))
+}
+
+fn keep_for_comment(context: &Context, job: &Job, late: &LateRank) -> Result<()> {
+    context.store(|store| {
+        store.change_jobs(Durability::Cached, |stored| {
+            let is_same_attempt = stored.id == job.id && stored.started == job.started;
+            if is_same_attempt {
+                stored.late_rank = Some(late.for_comment());
+            }
+            is_same_attempt
+        })
+    })
 }

@@ -44,6 +44,7 @@ fn receive_record(node: &Node, from: &str) {
         steps: Vec::new(),
         fault: None,
         hung_rank: None,
+        late_rank: None,
         stops: Default::default(),
         stall_after: None,
         given_back: None,

@@ -209,6 +209,7 @@ impl Node {
             end: None,
             fault: None,
             hung_rank: None,
+            late_rank: None,
             unidentified: None,
             given_back: None,
             preflight: None,

@@ -21,6 +21,12 @@ struct Waste {
 impl JobSummary {
     /// One sentence about whatever cost the most, or about why nothing is known.
     pub fn advice(&self) -> String {
+        let comments = comments(&self.attempts);
+        if comments.iter().any(|comment| comment.late_rank.is_some()) {
+            return self.advice_or(
+                "The GPUs were busy, but partly in waiting for a late rank: see the job's output.",
+            );
+        }
         self.advice_or("The GPUs were well used: there is nothing to change.")
     }
 

@@ -74,6 +74,8 @@ pub struct Comment {
     pub stall_s: Option<u64>,
     /// The rank that the latest stall waited for, as `5@node:GPU1:pid394:behind`, or `none`.
     pub hung_rank: Option<String>,
+    /// The last rank that kept arriving late, as `5@node:GPU1:24%:neither`.
+    pub late_rank: Option<String>,
     /// How the checkpoint to restart from is known.
     pub checkpoint: Option<Source>,
     /// When that checkpoint was saved.
@@ -230,6 +232,9 @@ impl Comment {
             unread.take_into(&mut comment.first_work_s, "first_work_s=", parse_number);
             unread.take_into(&mut comment.stall_s, "stall_s=", parse_number);
             unread.take_into(&mut comment.hung_rank, "hung_rank=", |text| {
+                Some(printable(text))
+            });
+            unread.take_into(&mut comment.late_rank, "late_rank=", |text| {
                 Some(printable(text))
             });
             unread.take_into(&mut comment.checkpoint, "checkpoint=", Source::from_name);
@@ -442,6 +447,7 @@ impl fmt::Display for Comment {
         write_optional(f, "first_work_s", self.first_work_s)?;
         write_optional(f, "stall_s", self.stall_s)?;
         write_optional(f, "hung_rank", self.hung_rank.as_ref())?;
+        write_optional(f, "late_rank", self.late_rank.as_ref())?;
         write_optional(f, "checkpoint", self.checkpoint)?;
         write_optional(f, "checkpoint_s", self.checkpoint_s)?;
         if !self.steps.is_empty() {
@@ -484,7 +490,7 @@ mod tests {
     const EVERY_KEY: &str = "goodput=60.0% idle=10.0% throttled=5.0% stalled=20.0% lost=5.0% seen=99% gpu_h=64.0 \
         nodes=8/8 kwh=38.2 worst_throttled=40.0% straggler=n3:GPU0:thermal straggler_gpu_h=2.50 sm=70.0% tensor=40.0% \
         dram=30.0% peak_mem_gib=71.5 unused_gpus=1 mig=2 shared=50.0% preflight_s=9 first_work_s=12 stall_s=900 \
-        hung_rank=5@n2:GPU1:pid394:behind checkpoint=mark \
+        hung_rank=5@n2:GPU1:pid394:behind late_rank=5@n2:GPU1:24%:gpu checkpoint=mark \
         checkpoint_s=800 steps=20:1:9.5,700:400,800:500:1e-9 fault=xid79@n2:GPU3 fault_s=3000 \
         given_back=hung gpuvet=1";
 

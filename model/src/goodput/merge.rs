@@ -205,6 +205,7 @@ fn add_events(comment: &mut Comment, attempt: &Attempt, timeline: &Timeline, acc
     if comment.stall_s.is_some() {
         comment.hung_rank = accounts.iter().find_map(|it| it.record.hung_rank.clone());
     }
+    comment.late_rank = accounts.iter().find_map(|it| it.record.late_rank.clone());
 
     if let Some(checkpoint) = timeline.safe_checkpoint {
         comment.checkpoint = Some(checkpoint.source);

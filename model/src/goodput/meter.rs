@@ -400,6 +400,7 @@ impl Meter {
             steps: self.progress.steps.clone(),
             fault: job.fault.clone(),
             hung_rank: job.hung_rank.clone(),
+            late_rank: job.late_rank.clone(),
             stops: Box::new(self.stops.clone()),
             stall_after: self.stall_after,
             given_back: job.given_back,

@@ -42,6 +42,9 @@ pub struct Record {
     /// The rank that its latest stall has waited for, as the comment names that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hung_rank: Option<String>,
+    /// The last of its ranks that kept arriving late, as the comment names that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_rank: Option<String>,
     /// When all of the job's tasks on this node stood still.
     #[serde(default)]
     pub stops: Box<Stops>,

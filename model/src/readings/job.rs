@@ -50,6 +50,9 @@ pub struct Job {
     /// node knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hung_rank: Option<String>,
+    /// The last of its ranks that kept arriving late, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_rank: Option<String>,
     /// What the scheduler said of its GPUs, for as long as some cannot be told. A slow driver names
     /// them only after the first job has begun.
     #[serde(default, skip_serializing_if = "Option::is_none")]

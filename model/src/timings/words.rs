@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::cause::LateCause;
 use super::job::{CollectiveRow, JobTimings, LateRank};
+use super::node::Placement;
 use crate::types::amount;
 
 const MOST_ROWS: usize = 8;
@@ -90,6 +91,31 @@ impl LateRank {
             self.shape.size(),
             self.wait_share * 100.0,
         )
+    }
+
+    /// The value of `late_rank` in the job's comment, such as `5@n2:GPU1:24%:neither`.
+    pub fn for_comment(&self) -> String {
+        let Placement { rank, gpu, .. } = self.placement;
+        let rank = rank.map_or("?".into(), |rank| rank.to_string());
+        let gpu = gpu.map(|gpu| format!(":GPU{gpu}")).unwrap_or_default();
+        let percent = self.wait_share * 100.0;
+        format!("{rank}@{}{gpu}:{percent:.0}%:{}", self.node, self.cause)
+    }
+
+    /// Such a value as a line for people. Any other text is passed through.
+    pub fn describe_comment(value: &str) -> String {
+        let parts: Vec<&str> = value.rsplitn(3, ':').collect();
+        let [cause, share, who] = parts[..] else {
+            return format!("Late rank: {value}");
+        };
+        let cause = match LateCause::from_name(cause) {
+            Some(LateCause::Gpu) => "its GPU explains that",
+            Some(LateCause::Port) => "a port of its node may explain that",
+            Some(LateCause::Neither) => "neither its GPU nor its node's ports explain that",
+            Some(LateCause::Unknown) | None => "the cause is not known",
+        };
+        let who = who.replace('@', " on ");
+        format!("Late rank: {who}. The others last waited {share} of their time for it; {cause}")
     }
 }
 

@@ -135,6 +135,7 @@ impl Agent {
                 steps: Vec::new(),
                 fault: job.fault,
                 hung_rank: None,
+                late_rank: None,
                 stops: Default::default(),
                 stall_after: None,
                 given_back: None,

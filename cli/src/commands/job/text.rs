@@ -4,6 +4,7 @@ use std::iter;
 
 use gpuvet_model::goodput::{Comment, Hours};
 use gpuvet_model::live::HangReport;
+use gpuvet_model::timings::LateRank;
 use gpuvet_model::types::amount;
 use gpuvet_model::types::text::one_line;
 
@@ -246,6 +247,9 @@ fn remarks(figures: &Comment) -> Vec<String> {
     }
     if let Some(value) = &figures.hung_rank {
         lines.push(HangReport::describe_comment(value));
+    }
+    if let Some(value) = &figures.late_rank {
+        lines.push(LateRank::describe_comment(value));
     }
     if let Some(unused) = figures.given_back {
         lines.push(format!(

@@ -90,6 +90,12 @@ fn the_late_rank_and_its_cause_are_shown_while_the_job_runs_and_at_its_end() {
     let output = lab.wait_for_output(&job, &verdict);
     assert_eq!(output.matches(HEADING).count(), 1);
     nodes.iter().for_each(wait_until_all_is_gone);
+
+    lab.comment(&job).assert_has("late_rank=5@n2:GPU1:24%:gpu");
+    let text = lab.as_user(&format!("gpuvet job {job}"));
+    let remark =
+        "Late rank: 5 on n2:GPU1. The others last waited 24% of their time for it; its GPU";
+    assert!(text.contains(remark), "{text}");
 }
 
 #[test]
