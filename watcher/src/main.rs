@@ -49,17 +49,19 @@ mod tasks;
 mod threads;
 mod viewers;
 
-use std::env;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context as _, Result};
 use gpuvet_engine::Context;
+use gpuvet_engine::watcher_client::launch;
 use gpuvet_engine::watcher_client::message::LOCK;
 use gpuvet_model::messages::Installation;
 use gpuvet_os::{lock, logging};
 use gpuvet_slurm::Slurm;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use channels::Channels;
 use file_version::Versions;
@@ -67,6 +69,8 @@ use main_loop::MainLoop;
 
 /// The children of a watcher that has just restarted hold its lock until they run their program.
 const WAIT_FOR_LOCK: Duration = Duration::from_millis(500);
+const WAIT_FOR_UPGRADE: Duration = Duration::from_secs(30);
+const BETWEEN_LOADS: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     // This fails only if the process leads a group already, as under systemd or after a restart.
@@ -84,9 +88,7 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let installation = installation_argument().context("gpuvet's hooks start this program")?;
-    // This comes before the config is read, so that no change to it can go unnoticed.
-    let started_as = Versions::of(&installation);
-    let context = Context::load_for_watcher::<Slurm>(installation)?;
+    let (context, started_as) = load(&installation)?;
     let context: &Context = Box::leak(Box::new(context));
 
     lock::create_private_directory(&context.config.paths.runtime)?;
@@ -100,6 +102,33 @@ fn run() -> Result<()> {
     threads::start(context, channels)?;
     info!("watching {}", context.node());
     main_loop.run()
+}
+
+/// Reads the config. That takes a `gpuvet` of this version, which in the middle of an upgrade may
+/// be yet to come. In a rollback, it is this program that is about to be replaced.
+fn load(installation: &Installation) -> Result<(Context, Versions)> {
+    let deadline = Instant::now() + WAIT_FOR_UPGRADE;
+    let our_program = Versions::of(installation).program;
+    let mut has_warned = false;
+    loop {
+        // This comes before the config is read, so that no change to it can go unnoticed.
+        let started_as = Versions::of(installation);
+        if started_as.program != our_program {
+            return Err(launch::command(installation)?.exec().into());
+        }
+        let error = match Context::load_for_watcher::<Slurm>(installation.clone()) {
+            Ok(context) => return Ok((context, started_as)),
+            Err(error) => error,
+        };
+        if Instant::now() >= deadline {
+            return Err(error);
+        }
+        if !has_warned {
+            warn!("the watcher cannot start yet: {error:#}");
+            has_warned = true;
+        }
+        thread::sleep(BETWEEN_LOADS);
+    }
 }
 
 /// The one argument, which is JSON.

@@ -69,6 +69,21 @@ fn it_is_replaced_when_dead_or_outdated_and_misses_nothing_meanwhile() {
 }
 
 #[test]
+fn in_the_middle_of_an_upgrade_it_waits_for_its_own_gpuvet() {
+    let lab = Lab::start(&without_health_check());
+    let n1 = lab.node("n1");
+    n1.health_check();
+    n1.wait_for_watcher_starts(1);
+
+    lab.sh("cd /opt/gpuvet/bin; mv gpuvet new; cp /usr/bin/false gpuvet
+            cd ../libexec/gpuvet; cp gpuvet-watcher new; mv new gpuvet-watcher");
+    n1.health_check();
+    n1.wait_for_log("the watcher cannot start yet: cannot run /opt/gpuvet/bin/gpuvet");
+    lab.sh("cd /opt/gpuvet/bin; mv new gpuvet");
+    n1.wait_for_watcher_starts(2);
+}
+
+#[test]
 fn a_restart_leaves_no_zombie() {
     let lab = Lab::start(&without_health_check());
     let n1 = lab.node("n1");
