@@ -5,7 +5,7 @@ set -euo pipefail
 suite=$1
 root=$(realpath --canonicalize-missing "$2")
 packages=(slurmd slurmctld slurmdbd slurm-client libslurm-dev munge mariadb-server socat fio libfaketime
-    curl prometheus prometheus-node-exporter
+    curl python3 prometheus prometheus-node-exporter
     base-files bash coreutils dash diffutils findutils grep hostname iproute2 mawk mount procps sed util-linux ncurses-base)
 [ "$suite" = bookworm ] || packages+=(promtool)
 "$(dirname "$0")/unpack.sh" "$suite" "$root" "${packages[@]}"
