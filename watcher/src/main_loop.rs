@@ -134,6 +134,10 @@ impl<'a> MainLoop<'a> {
     /// Replaces this process by a new watcher. During a GPU reset it does nothing, and a later
     /// wake-up or self-check tries again.
     fn restart(&self, installation: &Installation) -> Result<()> {
+        // A program that has been removed has changed too, but then this one is to stop in order.
+        if !launch::program(installation).exists() {
+            return Ok(());
+        }
         let Ok(_no_reset) = self.channels.restart_lock.try_lock() else {
             return Ok(());
         };
