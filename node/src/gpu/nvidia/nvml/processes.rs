@@ -48,6 +48,16 @@ impl ProcessReader {
     }
 }
 
+/// The processes on a MIG instance, which have no figures. `None` if the driver does not list them.
+pub fn list(instance: &Device) -> Option<Vec<GpuProcess>> {
+    let running = instance.running_compute_processes().ok()?;
+    let processes = running.into_iter().map(|process| GpuProcess {
+        pid: process.pid,
+        ..GpuProcess::default()
+    });
+    Some(processes.collect())
+}
+
 fn mean(percents: &[u32]) -> u32 {
     percents.iter().sum::<u32>() / percents.len().max(1) as u32
 }

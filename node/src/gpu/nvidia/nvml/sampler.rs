@@ -13,7 +13,7 @@ use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::{Device, Nvml};
 
 use super::opener::{self, Opened};
-use super::processes::ProcessReader;
+use super::processes::{self, ProcessReader};
 use super::{ffi, mig};
 use crate::gpu::driver::SampledGpus;
 
@@ -274,7 +274,8 @@ impl<'a> SampledGpu<'a> {
                 activity: profiler.latest.map(|profile| profile.activity),
                 memory_used_mib: memory_used_mib(&instance.device),
                 instance_share: Some(*share),
-                processes: (self.processes.as_mut()).and_then(|it| it.read(&instance.device)),
+                processes: (self.processes.as_ref())
+                    .and_then(|_| processes::list(&instance.device)),
                 ..of_the_board.clone()
             });
         }
