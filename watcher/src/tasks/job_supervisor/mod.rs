@@ -137,7 +137,7 @@ impl Task for JobSupervisor<'_> {
         }
 
         for (&key, watched) in &mut self.jobs {
-            if watched.is_due(&context.config) {
+            if watched.is_due(&context.config) && !watched.awaits_other_stalls(context.node()) {
                 let outcome = attend(&mut round, key, watched);
                 watched.mark_attended(outcome.is_ok());
                 report(outcome.with_context(|| format!("job {}", watched.id)));

@@ -11,6 +11,8 @@ use gpuvet_model::types::id::JobId;
 const RETRY: Duration = Duration::from_secs(5);
 /// A node with a stall or a fault repeats its update. Once it has missed this many, it is dropped.
 const MISSED_UPDATES: u32 = 3;
+/// All nodes of a job hang at once, but each tells of that after a sample and a round of its own.
+const FOR_OTHER_STALLS: Duration = Duration::from_secs(3);
 
 /// One running job, with the latest update from each node that has sent any.
 pub struct WatchedJob {
@@ -31,6 +33,8 @@ pub struct WatchedJob {
     last_attended: Instant,
     /// After a failure, the job is left alone until then.
     not_before: Instant,
+    /// When the first of the stalls in `updates` came.
+    first_stall: Option<Instant>,
 }
 
 struct Received {
@@ -51,6 +55,7 @@ impl WatchedJob {
             updates: BTreeMap::new(),
             last_attended: Instant::now(),
             not_before: Instant::now(),
+            first_stall: None,
         }
     }
 
@@ -77,6 +82,17 @@ impl WatchedJob {
         let at = Instant::now();
         self.updates
             .insert(update.node.clone(), Received { update, at });
+        let is_stalled = self.updates.values().any(|it| it.update.stall.is_some());
+        self.first_stall = is_stalled.then(|| self.first_stall.unwrap_or(at));
+    }
+
+    /// Whether `node` decides for the job, and should first hear which other nodes have stalled.
+    /// A fault does not wait.
+    pub fn awaits_other_stalls(&self, node: &str) -> bool {
+        let decides = self.first_node.as_deref() == Some(node);
+        let is_new = (self.first_stall).is_some_and(|at| at.elapsed() < FOR_OTHER_STALLS);
+        let has_fault = self.updates.values().any(|it| it.update.impact.is_some());
+        decides && self.second_node.is_some() && is_new && !has_fault
     }
 
     /// Drops the updates that their nodes have stopped repeating.
@@ -105,5 +121,62 @@ impl WatchedJob {
         if !succeeded {
             self.not_before = Instant::now() + RETRY;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuvet_model::goodput::Stall;
+    use gpuvet_model::types::time::UnixTime;
+
+    use super::*;
+
+    fn on_two_nodes() -> WatchedJob {
+        WatchedJob {
+            id: JobId(7),
+            first_node: Some("n1".into()),
+            second_node: Some("n2".into()),
+            has_news: false,
+            has_more_unused: false,
+            was_told_of_path: false,
+            updates: BTreeMap::new(),
+            last_attended: Instant::now(),
+            not_before: Instant::now(),
+            first_stall: None,
+        }
+    }
+
+    fn stall() -> Stall {
+        Stall {
+            gpus: vec![0],
+            since: UnixTime(0),
+            watts: None,
+            has_worked: true,
+        }
+    }
+
+    fn update(node: &str, stall: Option<Stall>) -> JobUpdate {
+        JobUpdate {
+            node: node.into(),
+            stall,
+            ..JobUpdate::default()
+        }
+    }
+
+    #[test]
+    fn only_the_first_node_waits_for_other_stalls_and_only_after_the_first() {
+        let mut job = on_two_nodes();
+        job.add_update(update("n1", None));
+        assert!(!job.awaits_other_stalls("n1"));
+
+        job.add_update(update("n2", Some(stall())));
+        assert!(job.first_stall.is_some());
+        job.first_stall = Some(Instant::now() + Duration::from_hours(1));
+        assert!(job.awaits_other_stalls("n1"));
+        assert!(!job.awaits_other_stalls("n2"));
+
+        job.first_stall = Some(Instant::now() - FOR_OTHER_STALLS);
+        job.add_update(update("n1", Some(stall())));
+        assert!(!job.awaits_other_stalls("n1"));
     }
 }
