@@ -13,7 +13,7 @@ use super::Commands;
 
 const SQUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 const FIELDS: &str = "--Format=JobArrayID:|,JobID:|,State:|,UserID:|,GroupID:|,NodeList:|,\
-                      tres-per-job:;,tres-per-node:;,tres-per-task:;";
+                      Reason:|,tres-per-job:;,tres-per-node:;,tres-per-task:;";
 const STEP_OPTIONS: [&str; 10] = [
     "--overlap",
     "--nodes=1",
@@ -42,6 +42,8 @@ pub struct QueuedJob {
     pub group: u32,
     /// Its nodes, as a host list.
     pub nodes: String,
+    /// Whether a node is still running its prolog, so that a step would wait.
+    pub is_in_prolog: bool,
     /// Whether it has asked for a part of a GPU, which accounting does not count as one.
     pub shares_gpus: bool,
 }
@@ -90,8 +92,8 @@ fn harmless_task() -> String {
 }
 
 fn queued_job(line: &str) -> Option<QueuedJob> {
-    let cells: [&str; 7] = Vec::from_iter(line.splitn(7, '|')).try_into().ok()?;
-    let [shown_as, id, state, user, group, nodes, resources] = cells;
+    let cells: [&str; 8] = Vec::from_iter(line.splitn(8, '|')).try_into().ok()?;
+    let [shown_as, id, state, user, group, nodes, reason, resources] = cells;
     Some(QueuedJob {
         shown_as: shown_as.into(),
         id: id.parse().ok()?,
@@ -99,6 +101,7 @@ fn queued_job(line: &str) -> Option<QueuedJob> {
         user: user.parse().ok()?,
         group: group.parse().ok()?,
         nodes: nodes.into(),
+        is_in_prolog: reason == "Prolog",
         shares_gpus: resources.contains("shard") || resources.contains("mps"),
     })
 }

@@ -133,6 +133,13 @@ impl<'a> Report<'a> {
         self.queued.is_none() && !self.members().iter().any(goes_on)
     }
 
+    /// Whether slurmctld still has it, as after a requeue that accounting takes for an end.
+    pub fn is_in_queue(&self) -> bool {
+        let commands = Commands::new(&self.context.installation, &self.context.config);
+        let queued = commands.queued(&self.id.to_string());
+        queued.is_ok_and(|jobs| !jobs.is_empty())
+    }
+
     fn members(&self) -> Vec<Member> {
         let now = self.context.now().wall;
         self.id
@@ -156,6 +163,10 @@ impl<'a> Report<'a> {
         };
 
         ensure!(job.state == RUNNING, "the job is {}", job.state);
+        ensure!(
+            !job.is_in_prolog,
+            "the job's nodes are still in their prologs, which run any preflight"
+        );
         let last = member.and_then(|member| member.summary.attempts.last());
         let has_none = last.is_some_and(|last| last.attempt.gpus == Some(0)) && !job.shares_gpus;
         ensure!(!has_none, "the job has no GPUs");

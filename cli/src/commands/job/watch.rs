@@ -30,7 +30,7 @@ pub fn run(mut report: Report, as_json: bool) -> Result<Output> {
         let output = report.output()?;
         let shown = writeln!(io::stdout(), "{before}{}", output.form(as_json));
         // A reader such as `head` may leave early.
-        if shown.is_err() || report.has_ended() {
+        if shown.is_err() || (report.has_ended() && !report.is_in_queue()) {
             return Ok(Output::none());
         }
         before = separator;

@@ -105,3 +105,13 @@ fn a_live_views_step_leaves_the_result_to_the_users_own() {
     let told = lab.as_user(&format!("srun --jobid={job} true 2>&1"));
     assert!(told.contains("there was no preflight"), "{told}");
 }
+
+#[test]
+fn asking_about_a_job_in_its_preflight_starts_no_step() {
+    let lab = cluster(1, "diag.quick = '90s'\ndiag.preflight_timeout = '2m'");
+    let job = lab.submit("--gpus=1 --gpuvet-preflight", "true");
+    wait_until("the test", || lab.node("n1").processes("gpuvet-load") > 0);
+    let shown = lab.as_user(&format!("gpuvet job {job}"));
+    assert!(shown.contains("still in their prologs"), "{shown}");
+    assert!(!lab.sh("squeue --steps --format=%j").contains("gpuvet"));
+}

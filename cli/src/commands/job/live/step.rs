@@ -16,6 +16,7 @@ use gpuvet_model::types::text::one_line;
 use gpuvet_os::wait;
 use gpuvet_slurm::Commands;
 use gpuvet_slurm::commands::QueuedJob;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::untrusted::Limits;
 use crate::output::Output;
@@ -43,6 +44,8 @@ pub struct Step {
     answers: Receiver<Vec<u8>>,
     limits: Limits,
     errors: File,
+    /// The last question has had no answer in time.
+    is_stuck: bool,
 }
 
 impl Step {
@@ -69,6 +72,7 @@ impl Step {
             answers,
             limits,
             errors,
+            is_stuck: false,
         })
     }
 
@@ -80,7 +84,9 @@ impl Step {
             let _ = input.write_all(line.as_bytes());
         }
         let time_left = deadline.saturating_duration_since(Instant::now());
-        match self.answers.recv_timeout(time_left) {
+        let answer = self.answers.recv_timeout(time_left);
+        self.is_stuck = answer == Err(RecvTimeoutError::Timeout);
+        match answer {
             Ok(json) => self.limits.read(&json),
             Err(RecvTimeoutError::Timeout) => bail!("a step in the job gave no answer in time"),
             Err(RecvTimeoutError::Disconnected) => {
@@ -100,12 +106,16 @@ impl Step {
     }
 }
 
-/// srun is never killed, since the step would then count as failed.
+/// srun is left to end by itself, so that the step does not count as failed. But one that is stuck
+/// would later kill its step by number, and after a requeue that is the number of another.
 impl Drop for Step {
     fn drop(&mut self) {
         drop(self.srun.stdin.take());
         let has_ended = || !matches!(self.srun.try_wait(), Ok(None));
-        wait::until_true(Instant::now() + TIME_TO_END, has_ended);
+        if !wait::until_true(Instant::now() + TIME_TO_END, has_ended) && self.is_stuck {
+            // Its whole group, since srun has a child that kills the step once srun has died.
+            let _ = kill_process_group(Pid::from_child(&self.srun), Signal::KILL);
+        }
     }
 }
 

@@ -18,6 +18,8 @@ use super::step::Step;
 const ROOT: u32 = 0;
 /// For one view, however many steps that takes.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// For a step that has answered before. Its node may have died, or the job have been suspended.
+const PATIENCE_WITH_OLD_STEP: Duration = Duration::from_secs(8);
 /// A node's watcher may be away, and the node may have none of the job's GPUs.
 const MOST_STEPS: usize = 3;
 
@@ -64,7 +66,7 @@ impl<'a> Viewer<'a> {
             Way::Watcher => {
                 ask_watcher(self.context, question).or_else(|_| self.ask_in_new_step(deadline))
             }
-            Way::Step(Some(step)) => step.ask(question, deadline),
+            Way::Step(Some(step)) => step.ask(question, Instant::now() + PATIENCE_WITH_OLD_STEP),
             Way::Step(None) => self.ask_in_new_step(deadline),
         }?;
 
