@@ -27,6 +27,13 @@ impl JobSummary {
                 "The GPUs were busy, but partly in waiting for a late rank: see the job's output.",
             );
         }
+        let ending = self.attempts.last().and_then(|last| last.attempt.ending);
+        if ending == Some(Ending::Failed) {
+            return self.advice_or(
+                "The GPUs were well used until the job failed. \
+                 If a GPU error ended it, the end of its standard error says so.",
+            );
+        }
         self.advice_or("The GPUs were well used: there is nothing to change.")
     }
 
