@@ -256,13 +256,11 @@ pub(super) fn check_programs(prefix: &Path) -> Result<(), String> {
         check_runnable(&prefix.join(format!("sbin/gpuvet-{hook}")))?;
     }
     for helper in [
-        "load", "newest", "nvml", "sampler", "slurm", "step", "watcher",
+        "load", "newest", "nvml", "ras", "sampler", "slurm", "step", "watcher",
     ] {
         check_runnable(&prefix.join(format!("libexec/gpuvet/gpuvet-{helper}")))?;
     }
-    let plugin = prefix.join("lib/slurm/gpuvet.so");
-    rustix::fs::access(&plugin, Access::READ_OK)
-        .map_err(|error| format!("cannot read {}: {error}", plugin.display()))
+    check_readable(&prefix.join("lib/slurm/gpuvet.so"))
 }
 
 fn check_jail(jail: &str, prefix: &Path) -> Result<(), String> {
@@ -270,7 +268,7 @@ fn check_jail(jail: &str, prefix: &Path) -> Result<(), String> {
     check_programs(&Path::new(jail).join(relative_prefix))
 }
 
-/// Checks the programs of the site checks, and of the site's hook.
+/// Checks the programs of the site checks and of the site's hook, and its NCCL Inspector.
 fn check_site_programs(config: &Config) -> Result<(), String> {
     let site_checks = config.site_check.iter().map(|check| &check.command);
     for command in site_checks.chain([&config.notify.command]) {
@@ -278,7 +276,16 @@ fn check_site_programs(config: &Config) -> Result<(), String> {
             check_runnable(program.as_ref())?;
         }
     }
-    Ok(())
+    config
+        .tools
+        .nccl_inspector
+        .as_deref()
+        .map_or(Ok(()), check_readable)
+}
+
+fn check_readable(file: &Path) -> Result<(), String> {
+    rustix::fs::access(file, Access::READ_OK)
+        .map_err(|error| format!("cannot read {}: {error}", file.display()))
 }
 
 fn check_runnable(program: &Path) -> Result<(), String> {

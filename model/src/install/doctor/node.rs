@@ -130,7 +130,7 @@ pub(super) fn site_checks(facts: &Facts) -> Option<Problem> {
              or delete that comment from slurm.conf",
         ));
     }
-    let fix = "gpuvet.toml: correct its command, or make that executable";
+    let fix = "gpuvet.toml: correct that path, or give the file its rights";
     Problem::from_error(&facts.site_checks, fix)
 }
 
