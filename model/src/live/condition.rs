@@ -182,7 +182,7 @@ impl Usual {
 }
 
 /// Of two in the middle, the faster GPU is the one to compare with.
-fn upper_median(mut values: Vec<u32>) -> Option<u32> {
+pub(super) fn upper_median(mut values: Vec<u32>) -> Option<u32> {
     values.sort_unstable();
     values.get(values.len() / 2).copied()
 }

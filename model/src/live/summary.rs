@@ -1,7 +1,7 @@
 //! The sentence about a job that has no suspect.
 
 use super::period::mean;
-use super::suspect::{more, place};
+use super::suspect::{more, place, speed_under_common_cap};
 use super::{Condition, JobView, JudgedGpu, WINDOW_S};
 use crate::types::hostlist;
 use crate::types::time::length;
@@ -78,7 +78,9 @@ fn work(gpus: &[JudgedGpu], is_whole: bool) -> String {
     let with_less_work = gpus.iter().filter(has_less);
     let lasting = with_less_work.clone().filter(|gpu| gpu.is_lasting).count();
 
-    if slowed > 0 {
+    if let Some(speed) = speed_under_common_cap(gpus) {
+        format!("No suspect: a lowered power limit holds the GPUs alike to {speed}% of their speed")
+    } else if slowed > 0 {
         let slowed = counted(slowed);
         format!("No suspect yet: {slowed} slowed down just now, so ask again in {WINDOW_S} s")
     } else if lasting > 0 {

@@ -4,14 +4,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::condition::words;
+use super::condition::{upper_median, words};
 use super::{Condition, JobView, JudgedGpu};
+use crate::goodput::Slowdown;
 use crate::named;
 use crate::types::hostlist;
 use crate::types::time::length;
 
 /// GPUs stand out from the rest if they are at most one in this many.
 const FEW: usize = 4;
+/// Under one power limit, healthy GPUs differ in speed by fewer percentage points than this.
+const SPREAD_UNDER_A_CAP: u32 = 10;
 const TELL_ADMINS: &str = "which is not your job's doing: tell your admins";
 
 named! {
@@ -145,9 +148,25 @@ pub(super) fn absent(gpus: &[JudgedGpu]) -> Option<Suspect> {
     Some(Suspect::at(first, Blame::Unknown, why))
 }
 
+/// The usual percentage of their speed at which a lowered power limit holds the GPUs, if it holds
+/// most of them. That is the site's choice, and the trouble of no one GPU.
+pub(super) fn speed_under_common_cap(gpus: &[JudgedGpu]) -> Option<u32> {
+    let capped = gpus.iter().filter_map(|gpu| match gpu.condition {
+        Condition::Throttled(Slowdown::PowerCap, speed) => Some(speed.into()),
+        _ => None,
+    });
+    let speeds: Vec<u32> = capped.collect();
+    let in_use = gpus.iter().filter(|gpu| gpu.takes_part()).count();
+    let is_common = speeds.len() > 1 && speeds.len() * 2 > in_use;
+    upper_median(speeds).filter(|_| is_common)
+}
+
 /// The GPU that the machine slows down the most.
 pub(super) fn slowed(gpus: &[JudgedGpu]) -> Option<Suspect> {
+    let common = speed_under_common_cap(gpus);
+    let is_usual = |speed: u8| common.is_some_and(|it| u32::from(speed) + SPREAD_UNDER_A_CAP > it);
     let speed = |gpu: &JudgedGpu| match gpu.condition {
+        Condition::Throttled(Slowdown::PowerCap, speed) if is_usual(speed) => None,
         Condition::Throttled(_, speed) | Condition::LowClock(speed) if gpu.is_lasting => {
             Some(speed)
         }

@@ -6,7 +6,7 @@ use Load::*;
 
 use super::*;
 use crate::goodput::{GpuSample, Interval, Meter, Sample};
-use crate::readings::gpu::{ClockReasons, Megahertz};
+use crate::readings::gpu::{ClockReasons, Megahertz, Milliwatts};
 use crate::readings::job::Job;
 use crate::testing::{hung, job, sample, throttled};
 use crate::types::id::GpuUuid;
@@ -23,6 +23,8 @@ enum Load {
     Hot,
     /// At three quarters of the clock, with these reasons.
     Clocked(u64),
+    /// At this clock, under a lowered power limit.
+    Capped(u32),
     /// The driver does not answer for it.
     Unread,
 }
@@ -40,6 +42,14 @@ fn reading(index: u32, load: Load) -> GpuSample {
         Clocked(reasons) => GpuSample {
             sm_clock: Some(Megahertz(1485)),
             clock_reasons: Some(ClockReasons(reasons)),
+            ..busy(100)
+        },
+        Capped(mhz) => GpuSample {
+            sm_clock: Some(Megahertz(mhz)),
+            clock_reasons: Some(ClockReasons(ClockReasons::SOFTWARE_POWER_CAP)),
+            power: Some(Milliwatts(400_000)),
+            power_limit: Some(Milliwatts(400_000)),
+            default_power_limit: Some(Milliwatts(700_000)),
             ..busy(100)
         },
         Unread => GpuSample {
@@ -164,6 +174,23 @@ fn a_slow_machine_is_named_though_its_gpu_is_the_busiest() {
         let sentence = run.go(seconds - 4, only(6, load, Busy(95))).sentence();
         assert!(sentence.contains(why), "{sentence}");
         assert_eq!(run.suspect(), Some((6, Blame::Machine)));
+    }
+}
+
+#[test]
+fn a_power_limit_that_all_gpus_share_has_no_suspect_but_one_that_is_slower_yet() {
+    let mut run = Run::on(2);
+    run.go(60, only(1, Capped(1350), Capped(1400)));
+    assert_eq!(run.suspect(), None);
+    assert!(
+        run.sentence().contains("holds the GPUs alike"),
+        "{}",
+        run.sentence()
+    );
+
+    for others in [Capped(1400), Busy(100)] {
+        let suspect = run.go(60, only(1, Capped(900), others)).suspect();
+        assert_eq!(suspect, Some((1, Blame::Machine)));
     }
 }
 
