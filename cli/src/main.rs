@@ -16,13 +16,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use gpuvet_engine::{Context, load_config};
-use gpuvet_model::types::id::JobId;
 use gpuvet_slurm::Slurm;
 
 use commands::{
-    answer, check, detach, diag, diag_link, doctor, drill, fleet, give_back, gpu, hub, job,
-    keep_evidence, look_into_stall, manual, mark, metrics, notify, pause, preflight, read_timings,
-    relearn, report, rma, scan, setup, silence, size, spares, tend, view_job, watcher_config, why,
+    check, detach, diag, diag_link, doctor, drill, fleet, for_watcher, gpu, hub, job, manual, mark,
+    metrics, pause, preflight, relearn, report, rma, scan, setup, silence, size, spares, tend, why,
 };
 use output::Output;
 
@@ -81,24 +79,9 @@ enum Command {
         /// hub's does; elsewhere it shows what Slurm knows
         nodes: Option<String>,
     },
-    /// Carry out a request from another host, which is on standard input
-    #[command(hide = true)]
-    Answer,
-    /// For the watcher: keep the evidence of a hardware drain
-    #[command(hide = true)]
-    KeepEvidence,
     /// For a prolog: test the GPUs that standard input names
     #[command(hide = true)]
     Preflight,
-    /// For the watcher: find the rank that a hung job waits for, and tell of it
-    #[command(hide = true)]
-    LookIntoStall,
-    /// For the watcher: give a job's live view to the user who has asked for it
-    #[command(hide = true)]
-    ViewJob { job: JobId, asker: u32 },
-    /// For the watcher: read what jobs' NCCL Inspectors write
-    #[command(hide = true)]
-    ReadTimings,
     /// For `gpuvet job`, in a step: answer each question on standard input with the job's view
     #[command(hide = true)]
     RelayViews,
@@ -177,18 +160,11 @@ enum Command {
     Detach(detach::Arguments),
     /// End a `gpuvet detach` early
     Attach,
-    /// One round of the watcher's work on notifications
-    #[command(hide = true)]
-    Notify,
-    /// For the watcher: print the config in force
-    #[command(hide = true)]
-    WatcherConfig,
-    /// One round of the watcher's work on jobs that do not use their GPUs
-    #[command(hide = true)]
-    GiveBack { jobs: Vec<JobId> },
     /// Write the man pages and shell completions under a directory such as /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
+    #[command(flatten)]
+    ForWatcher(for_watcher::Command),
 }
 
 fn main() -> ExitCode {
@@ -223,14 +199,7 @@ fn discover_context(arguments: &Arguments) -> Result<Context> {
         Command::Job { .. } | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
             Context::discover_or_default::<Slurm>(config)
         }
-        Command::Answer
-        | Command::GiveBack { .. }
-        | Command::KeepEvidence
-        | Command::LookIntoStall
-        | Command::Preflight
-        | Command::ReadTimings
-        | Command::ViewJob { .. }
-        | Command::WatcherConfig => Context::discover::<Slurm>(config),
+        Command::ForWatcher(_) | Command::Preflight => Context::discover::<Slurm>(config),
         Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
             Context::discover::<Slurm>(config).inspect(warn_of_config_mistake)
         }
@@ -262,11 +231,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Check { quick } => check::run(&context, quick),
         Command::Scan { file, node } => scan::run(context.config, &file, node.as_deref()),
         Command::Why { nodes } => why::run(&context, nodes.as_deref()),
-        Command::Answer => answer::run(&context),
         Command::Preflight => preflight::run(&context),
-        Command::KeepEvidence => keep_evidence::run(&context),
-        Command::LookIntoStall => look_into_stall::run(&context),
-        Command::ViewJob { job, asker } => view_job::run(&context, job, asker),
         Command::RelayViews => job::relay(&context),
         Command::Job {
             id,
@@ -291,8 +256,6 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Report(arguments) => report::run(&context, &arguments, as_json),
         Command::Size(arguments) => size::run(&context, &arguments),
         Command::Spares(arguments) => spares::run(&context, &arguments),
-        Command::Notify => notify::run(&context),
-        Command::GiveBack { jobs } => give_back::run(&context, &jobs),
         Command::Manual { share } => manual::run(Arguments::command(), &share),
         Command::Setup { apply } => setup::run(arguments.config.as_deref(), apply),
         Command::Doctor => doctor::run(&context),
@@ -301,8 +264,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Silence(command) => silence::run(&context, command),
         Command::Detach(arguments) => detach::detach(&context, &arguments),
         Command::Attach => detach::attach(&context),
-        Command::ReadTimings => read_timings::run(&context),
         Command::Relearn => relearn::run(&context),
-        Command::WatcherConfig => watcher_config::run(&context),
+        Command::ForWatcher(command) => for_watcher::run(&context, command),
     }
 }

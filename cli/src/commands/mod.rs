@@ -2,7 +2,6 @@
 //!
 //! The doc comments on arguments are the text of `--help`.
 
-pub mod answer;
 pub mod check;
 pub mod detach;
 pub mod diag;
@@ -10,20 +9,16 @@ pub mod diag_link;
 pub mod doctor;
 pub mod drill;
 pub mod fleet;
-pub mod give_back;
+pub mod for_watcher;
 pub mod gpu;
 pub mod hub;
 mod hub_reload;
 pub mod job;
-pub mod keep_evidence;
-pub mod look_into_stall;
 pub mod manual;
 pub mod mark;
 pub mod metrics;
-pub mod notify;
 pub mod pause;
 pub mod preflight;
-pub mod read_timings;
 pub mod relearn;
 pub mod report;
 pub mod rma;
@@ -33,6 +28,4 @@ pub mod silence;
 pub mod size;
 pub mod spares;
 pub mod tend;
-pub mod view_job;
-pub mod watcher_config;
 pub mod why;
