@@ -280,5 +280,5 @@ fn no_case_breaks_its_parser() {
         parsers.insert(char::from(input[0]));
     }
     // Each parser has a case, and no case begins with a byte that picks none.
-    assert_eq!(String::from_iter(parsers), "acghjknotv");
+    assert_eq!(String::from_iter(parsers), "acghijknotv");
 }
