@@ -75,10 +75,17 @@ impl ProcessTree {
 
     fn refresh(&mut self) {
         let mut earlier = std::mem::take(&mut self.processes);
+        let mut slurmstepds = Vec::new();
+        for (&pid, known) in &earlier {
+            if known.is_slurmstepd {
+                slurmstepds.push(pid);
+            }
+        }
+
         let entries = fs::read_dir(&self.procfs).into_iter().flatten().flatten();
         for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
             let known = match earlier.remove(&pid) {
-                Some(known) if known.is_settled() => Some(known),
+                Some(known) if known.is_settled(&slurmstepds) => Some(known),
                 Some(known) => self.read(pid, known.first_seen),
                 None => self.read(pid, Instant::now()),
             };
@@ -183,9 +190,10 @@ impl ProcessTree {
 }
 
 impl Known {
-    /// A `slurmstepd` never is: it gets its title late, and each task begins as a copy of it.
-    fn is_settled(&self) -> bool {
-        !self.is_slurmstepd && self.first_seen.elapsed() > SETTLES_IN
+    /// A `slurmstepd` gets its title late, and each of its tasks begins as a copy of it.
+    fn is_settled(&self, slurmstepds: &[u32]) -> bool {
+        let may_change = self.step.is_none() || slurmstepds.contains(&self.parent);
+        !(self.is_slurmstepd && may_change) && self.first_seen.elapsed() > SETTLES_IN
     }
 }
 
@@ -267,6 +275,24 @@ mod tests {
             machine.tasks(states);
             assert_eq!(tree.stopped_jobs() == [JobId(7)], is_stopped, "{states}");
         }
+    }
+
+    #[test]
+    fn a_task_that_starts_late_and_a_title_that_comes_late_are_still_read() {
+        let machine = Machine::with_a_job();
+        machine.process(33, 30, 0, "slurmstepd", 'S');
+        machine.write("proc/33/cmdline", "slurmstepd: [7.0]");
+        machine.process(40, 1, 0, "slurmstepd", 'S');
+        let mut tree = machine.tree();
+        for known in tree.processes.values_mut() {
+            known.first_seen -= SETTLES_IN * 2;
+        }
+
+        machine.process(33, 30, 1000, "python", 'R');
+        machine.write("proc/40/cmdline", "slurmstepd: [8.batch]");
+        machine.process(41, 40, 1000, "bash", 'S');
+        assert!(tree.processes_of(JobId(7)).contains(&33));
+        assert_eq!(tree.processes_of(JobId(8)), [41]);
     }
 
     #[test]
