@@ -22,6 +22,7 @@
 //! | `checkpoint_poller` | Reads jobs' checkpoint paths | Always |
 //! | `job_supervisor` | Acts on running jobs' stalls and faults | Always |
 //! | `unused_jobs` | Has jobs with unused GPUs reviewed | With `notify.command` or `when_unused` |
+//! | `stall` | Waits for the child that looks for a hung rank | For each stall |
 //! | `hold_releaser` | Lets expedited jobs run again after a fault | Always |
 //! | `leftovers` | Traces and kills leftovers, and tells jobs of a held GPU | Always |
 //! | `timings_reader` | Has jobs' collective timings read | With `tools.nccl_inspector` |
@@ -34,8 +35,8 @@
 //! | `reaper` | Waits for a child from before a restart | For each such child |
 //!
 //! [`threads`] starts them. Each is a task in [`tasks`], but for `merger` and `missing_records`,
-//! which the hub runs too, `samples`, which the GPU driver starts, `answer` and `viewer`. They
-//! reach one another only through [`channels`] and the [`job_table`].
+//! which the hub runs too, `samples`, which the GPU driver starts, `answer`, `stall` and `viewer`.
+//! They reach one another only through [`channels`] and the [`job_table`].
 
 #![forbid(unsafe_code)]
 

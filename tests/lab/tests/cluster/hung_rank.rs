@@ -114,11 +114,11 @@ fn jobs_that_share_a_node_each_answer_for_themselves() {
 
     // As if it had been submitted from a job that had an address.
     let inherited = "NCCL_RAS_ADDR=127.64.9.9:28028";
-    let task = format!("--export=ALL,{inherited},GPUVET_{inherited} fake-rank $RANKS");
+    let task = format!("--export=PATH,{inherited},GPUVET_{inherited} fake-rank $RANKS");
     let protected = start(0, "--gpuvet-protect", &task);
     let old = start(1, "", "fake-rank $RANKS --old");
     let own_network = r#"unshare -rn sh -c "ip link set lo up; exec fake-rank $RANKS""#;
-    let task = format!("--export=ALL,NCCL_RAS_ADDR=[::1]:29000 {own_network}");
+    let task = format!("--export=PATH,NCCL_RAS_ADDR=[::1]:29000 {own_network}");
     let contained = start(2, "", &task);
     let jobs = [&protected, &old, &contained];
     let given = format!("127.64.0.{}:28028", old.id);
@@ -131,7 +131,7 @@ fn jobs_that_share_a_node_each_answer_for_themselves() {
     assert_eq!(jobs.map(|job| lab.times_sent(job, "STATUS")), [0, 0, 2]);
     assert_eq!(lab.times_sent(&protected, "CLIENT PROTOCOL 2"), 0);
 
-    let task = "--export=ALL,NCCL_RAS_ADDR=localhost:28028 fake-rank $RANKS";
+    let task = "--export=PATH,NCCL_RAS_ADDR=localhost:28028 fake-rank $RANKS";
     let same_address = start(3, "", task);
     let report = &lab.live_view(&same_address.id, "--ask-nccl")["nccl"];
     assert_unknown(report, "outside the job");
