@@ -180,6 +180,8 @@ fn a_slow_machine_is_named_though_its_gpu_is_the_busiest() {
 #[test]
 fn a_power_limit_that_all_gpus_share_has_no_suspect_but_one_that_is_slower_yet() {
     let mut run = Run::on(2);
+    // A limit that is there from the start is the usual one, and slows nothing.
+    run.go(30, |_| Busy(100));
     run.go(60, only(1, Capped(1350), Capped(1400)));
     assert_eq!(run.suspect(), None);
     assert!(
