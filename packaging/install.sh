@@ -32,8 +32,12 @@ cp "$stage"/share/doc/gpuvet/conf/*.service "$stage/lib/systemd/system"
 # A page that this version of the manual lacks must not stay behind.
 rm -rf "$destination$prefix/share/doc/gpuvet/docs"
 
-# Each program goes in before those that start it.
-(cd "$stage" && find libexec sbin bin lib share -type f) | while read -r file; do
+# Each program goes in before those that start it. The watcher needs `gpuvet` as soon as it starts.
+in_order() {
+    find libexec bin -type f ! -name gpuvet-watcher
+    find libexec/gpuvet/gpuvet-watcher sbin lib share -type f
+}
+(cd "$stage" && in_order) | while read -r file; do
     target=$destination$prefix/$file
     mode=644
     if [[ -x $stage/$file && $file != share/* ]]; then

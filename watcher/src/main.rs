@@ -71,7 +71,8 @@ use main_loop::MainLoop;
 /// The children of a watcher that has just restarted hold its lock until they run their program.
 const WAIT_FOR_LOCK: Duration = Duration::from_millis(500);
 const WAIT_FOR_UPGRADE: Duration = Duration::from_secs(30);
-const BETWEEN_LOADS: Duration = Duration::from_secs(1);
+/// Running jobs go unseen meanwhile.
+const BETWEEN_LOADS: Duration = Duration::from_millis(100);
 
 fn main() -> ExitCode {
     // This fails only if the process leads a group already, as under systemd or after a restart.
