@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use gpuvet_lab::manual::Page;
-use gpuvet_lab::{Build, Lab, wait_up_to};
+use gpuvet_lab::{Build, Lab, Node, wait_until, wait_up_to};
 use tempfile::TempDir;
 
 use crate::nodes;
@@ -56,6 +56,19 @@ fn wait_for_output(lab: &Lab, job: &str, text: &str) {
     });
 }
 
+/// What the node's watcher has of a running job.
+fn comment_so_far(node: &Node, job: &str) -> String {
+    let script = format!(
+        r#"import socket
+own = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+own.bind("")
+own.settimeout(30)
+own.sendto(b"{{\"job\": {job}, \"ask\": \"summary\"}}", "/run/gpuvet.sock")
+print(own.recv(8192))"#
+    );
+    node.sh(&format!("python3 -c '{script}'"))
+}
+
 /// The job trains, saves on gpuvet's signal and goes on, and a new watcher gets its marks.
 fn assert_trains_and_marks(lab: &Lab, recipe: &str) {
     let n1 = lab.node("n1");
@@ -68,6 +81,8 @@ fn assert_trains_and_marks(lab: &Lab, recipe: &str) {
     n1.wait_for_watcher_starts(2);
     lab.sh(&format!("scancel --signal=URG {job}"));
     wait_for_output(lab, &job, "saved\nstep ");
+    // The steps that the old watcher had not saved have gone with it, and one comes each second.
+    wait_until("a step", || comment_so_far(&n1, &job).contains("steps="));
     lab.sh(&format!("scancel {job}"));
 
     let comment = lab.comment(&job);
