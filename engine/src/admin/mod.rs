@@ -22,7 +22,7 @@ use crate::{Context, cases, live, notify, state, timings};
 pub use cluster::Cluster;
 pub use envelope::{link_hook_socket, socket};
 pub use pause::{PauseChange, pause, unpause};
-pub use user::author;
+pub use user::{ROOT, author};
 pub use why::why;
 
 /// Carries out a request on this node. A change has been saved when it returns, and the next pass

@@ -7,25 +7,12 @@ use gpuvet_model::health::selection::{self, NO_SLURMD};
 use gpuvet_model::live::{JobView, Question, SilentNode};
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
 use gpuvet_model::types::hostlist;
-use gpuvet_model::types::id::JobId;
 
-use super::{hung_rank, node};
-use crate::Context;
+use super::hung_rank;
 use crate::admin::Cluster;
 
 /// How long a person's question waits for a node.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The view of a job that runs on this node, on all of its nodes. It is for root.
-pub fn gather(context: &Context, job: JobId, timeout: Duration) -> Result<JobView> {
-    let nodes = node::running_job(context, job)?.nodes;
-    gather_from(
-        &mut Cluster::read(context)?,
-        &nodes,
-        &Question::about(job),
-        timeout,
-    )
-}
 
 /// The view of a job on a list of nodes, for an admin on any host that can be answered.
 pub fn gather_from(

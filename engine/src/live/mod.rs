@@ -1,7 +1,7 @@
 //! The view of a running job. Nothing here runs in the watcher, or before somebody asks.
 //!
 //! The owner's step [`relay::ask`]s its node's watcher, whose child runs [`relay::serve`]. That
-//! [`gather`]s a [`node_view`] from each of the job's nodes.
+//! gets a [`node_view`] from each of the job's nodes, with [`gather_from`].
 
 mod gather;
 pub mod hung_rank;
@@ -10,5 +10,5 @@ mod processes;
 pub mod relay;
 pub mod stall;
 
-pub use gather::{TIMEOUT, gather, gather_from};
+pub use gather::{TIMEOUT, gather_from};
 pub use node::{answer, node_view};

@@ -19,12 +19,11 @@ use serde::{Deserialize, Serialize};
 use super::gather::{TIMEOUT, gather_from};
 use super::{hung_rank, node};
 use crate::Context;
-use crate::admin::Cluster;
+use crate::admin::{Cluster, ROOT};
 use crate::job_socket::{self, BUSY, JobRequest};
 
 /// How long an asker waits for each of its turn, the child, and the view.
 pub const PATIENCE: Duration = Duration::from_secs(15);
-const ROOT: u32 = 0;
 const MOST_RELAYS: usize = 8;
 
 /// The view, or why there is none.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use gpuvet_engine::Context;
-use gpuvet_engine::admin::Cluster;
+use gpuvet_engine::admin::{Cluster, ROOT};
 use gpuvet_engine::live::{self, hung_rank, relay};
 use gpuvet_model::health::selection::NO_SLURMD;
 use gpuvet_model::live::{JobView, Question, SilentNode};
@@ -15,7 +15,6 @@ use gpuvet_slurm::commands::QueuedJob;
 use super::reach::LiveNodes;
 use super::step::Step;
 
-const ROOT: u32 = 0;
 /// For one view, however many steps that takes.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// For a step that has answered before. Its node may have died, or the job have been suspended.
