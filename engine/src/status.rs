@@ -102,7 +102,7 @@ fn running_jobs(context: &Context) -> database::Result<Vec<JobStatus>> {
     };
     let mut running = Vec::new();
     for (key, job) in store.jobs()? {
-        if job.end.is_none() && job.started.boot == context.boot {
+        if job.is_running(&context.boot) {
             let meter = store.meter(key)?;
             let so_far = goodput::so_far(&meter.record(&job, context.node()), &context.config);
             let mut status = JobStatus::new(&job, &meter, &so_far);

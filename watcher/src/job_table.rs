@@ -42,7 +42,7 @@ impl Entry {
 
     /// Whether the job has neither had its epilog nor been ended by a reboot.
     pub fn is_running(&self, context: &Context) -> bool {
-        self.job.end.is_none() && self.is_of_this_boot(context)
+        self.job.is_running(&context.boot)
     }
 }
 

@@ -54,7 +54,7 @@ pub fn other_jobs(context: &Context) -> Vec<Job> {
     stored
         .into_iter()
         .map(|(_, job)| job)
-        .filter(|job| job.end.is_none() && job.started.boot == context.boot)
+        .filter(|job| job.is_running(&context.boot))
         .filter(|job| Some(job.id) != own_job)
         .collect()
 }

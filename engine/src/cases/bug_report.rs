@@ -78,5 +78,5 @@ fn has_jobs(context: &Context) -> bool {
         return true;
     };
     let mut jobs = jobs.iter();
-    jobs.any(|(_, job)| job.end.is_none() && job.started.boot == context.boot)
+    jobs.any(|(_, job)| job.is_running(&context.boot))
 }

@@ -13,8 +13,8 @@ use super::orders::{Orders, set_given_back};
 use super::watched::{self, Watched};
 use crate::Context;
 use crate::background::{report, scheduler_deadline};
-use crate::job::gpu_use;
 use crate::job::orphans::is_this_attempt;
+use crate::job::{gpu_use, stored};
 
 /// A node's answer is as of its last sample, so one that comes just in time would be too early.
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 pub fn round(context: &Context, news: &[JobId]) -> Result<Option<Duration>> {
     let weigh_every = context.config.policy.weigh_every;
     let now = || context.now().monotonic;
-    let jobs = gpu_use::running_here(context)?;
+    let jobs = stored::all_running_with_keys(context)?;
     let mut all = watched::load(context);
     all.retain(|watched| jobs.iter().any(|(_, job)| watched.is(job)));
 

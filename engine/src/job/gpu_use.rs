@@ -10,24 +10,17 @@ use gpuvet_model::jobs::{self, RunningJob};
 use gpuvet_model::readings::job::{Harm, Job};
 use gpuvet_node::store::JobKey;
 
-use super::checkpoints;
 use super::orphans::is_this_attempt;
+use super::{checkpoints, stored};
 use crate::job_socket::{self, JobRequest};
 use crate::{Context, state};
 
 /// A job is never ended on a sample that is older than this.
 const OLDEST_SAMPLE: Duration = Duration::from_secs(5);
 
-/// The attempts that run on this node.
-pub fn running_here(context: &Context) -> Result<Vec<(JobKey, Job)>> {
-    let mut jobs = context.store(|store| store.jobs())?;
-    jobs.retain(|(_, job)| job.end.is_none() && job.started.boot == context.boot);
-    Ok(jobs)
-}
-
 /// Answers the first node of this attempt.
 pub fn answer(context: &Context, running: &RunningJob) -> Result<NodeUse> {
-    let mut jobs = running_here(context)?.into_iter();
+    let mut jobs = stored::all_running_with_keys(context)?.into_iter();
     let own = jobs.find(|(_, job)| job.id == running.id && is_this_attempt(job, running));
     let (key, job) = own.context("the job is not running here with a GPU")?;
     read(context, key, &job)?.context("its GPUs have not been sampled lately")

@@ -11,7 +11,7 @@ use gpuvet_model::types::time::Monotonic;
 use gpuvet_node::process::ProcessHandle;
 use gpuvet_scheduler::Connection;
 
-use super::orphans;
+use super::{orphans, stored};
 use crate::background::scheduler_deadline;
 use crate::hooks::Kind;
 use crate::{Context, decisions, pause, state};
@@ -25,7 +25,7 @@ pub fn trace(context: &Context, health: &NodeHealth) -> Result<bool> {
 
     // In a container no process can be seen, and there the epilog is left to do its work.
     let has_epilog = Kind::Epilog.last_run(context).exists();
-    let mut jobs = running_jobs(context)?;
+    let mut jobs = stored::all_running(context)?;
     let may_have_orphan = unexplained.iter().any(|(gpu, pid)| {
         let is_in_doubt = !has_epilog || ProcessHandle::open(procfs, *pid).is_some();
         is_in_doubt && jobs.iter().any(|job| job.may_hold(gpu))
@@ -34,7 +34,7 @@ pub fn trace(context: &Context, health: &NodeHealth) -> Result<bool> {
     if may_have_orphan {
         let count = jobs.len();
         orphans::end_orphans(context, scheduler.as_mut(), orphans::SETTLED_AFTER)?;
-        jobs = running_jobs(context)?;
+        jobs = stored::all_running(context)?;
         has_found = jobs.len() < count;
     }
 
@@ -131,16 +131,8 @@ fn check_and_kill(context: &Context, leftover: &Leftover) -> Result<()> {
     let origin = handle.origin().ok_or_else(unseen)?;
     let process = handle.describe().ok_or_else(unseen)?;
 
-    if let Some(why) = leftover.reason_to_spare(&process, origin, &running_jobs(context)?) {
+    if let Some(why) = leftover.reason_to_spare(&process, origin, &stored::all_running(context)?) {
         bail!(why);
     }
     handle.kill().context("the signal failed")
-}
-
-fn running_jobs(context: &Context) -> Result<Vec<Job>> {
-    let stored = context.store(|store| store.jobs())?;
-    let jobs = stored.into_iter().map(|(_, job)| job);
-    Ok(jobs
-        .filter(|job| job.end.is_none() && job.started.boot == context.boot)
-        .collect())
 }

@@ -14,7 +14,7 @@ pub mod orphans;
 pub mod preflight;
 mod ras_address;
 mod start;
-mod stored;
+pub(crate) mod stored;
 
 pub use end::end;
 pub use late_answer::apply_late_answer;

@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result};
 use gpuvet_model::config::Paths;
 use gpuvet_model::jobs::ras_address::request_file;
 use gpuvet_model::messages::JOBS_DIRECTORY;
-use gpuvet_model::readings::job::Job;
 use gpuvet_model::types::id::JobId;
 
+use super::stored;
 use crate::{Context, job_socket};
 
 /// Call this once the job is stored. Of two jobs that start together, one then sees the other.
@@ -17,10 +17,7 @@ pub(super) fn request_if_shared(context: &Context, id: JobId) -> Result<()> {
     if !context.config.goodput.ask_nccl {
         return Ok(());
     }
-    let is_neighbour =
-        |job: &Job| job.id != id && job.end.is_none() && job.started.boot == context.boot;
-    let jobs = context.store(|store| store.jobs())?;
-    if !jobs.iter().any(|(_, job)| is_neighbour(job)) {
+    if stored::all_running(context)?.iter().all(|job| job.id == id) {
         return Ok(());
     }
     let file = request_file(directory(context), id);

@@ -1,10 +1,25 @@
-//! Finds a job's present attempt in this node's store.
+//! Finds jobs' present attempts in this node's store.
 
+use anyhow::Result;
 use gpuvet_model::readings::job::Job;
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::id::JobId;
+use gpuvet_node::store::JobKey;
 
 use crate::Context;
+
+/// The GPU jobs that run on this node.
+pub fn all_running(context: &Context) -> Result<Vec<Job>> {
+    let jobs = all_running_with_keys(context)?;
+    Ok(jobs.into_iter().map(|(_, job)| job).collect())
+}
+
+/// The same, each with its key in the store.
+pub fn all_running_with_keys(context: &Context) -> Result<Vec<(JobKey, Job)>> {
+    let mut jobs = context.store(|store| store.jobs())?;
+    jobs.retain(|(_, job)| job.is_running(&context.boot));
+    Ok(jobs)
+}
 
 /// The job's last attempt here, and the node's other jobs. `None` for a job with no GPU here.
 pub fn with_others(context: &Context, id: JobId) -> Option<(Job, Vec<Job>)> {

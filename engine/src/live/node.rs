@@ -65,9 +65,8 @@ pub fn answer(context: &Context, question: &Question, within: Duration) -> Resul
 pub(super) fn running_job(context: &Context, id: JobId) -> Result<Job> {
     let stored = context.read_only_store()?.map(|store| store.jobs());
     let jobs = stored.transpose()?.into_iter().flatten();
-    let is_running = |job: &Job| job.end.is_none() && job.started.boot == context.boot;
     jobs.map(|(_, job)| job)
-        .find(|job| job.id == id && is_running(job))
+        .find(|job| job.id == id && job.is_running(&context.boot))
         .with_context(|| format!("job {id} is not running with a GPU there"))
 }
 

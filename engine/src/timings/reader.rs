@@ -11,6 +11,7 @@ use super::state::{self, State, States};
 use super::{compare, hardware, spool};
 use crate::Context;
 use crate::background::report;
+use crate::job::stored;
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 /// The hardware is read, and the nodes are compared, this often or as often as the metrics ask.
@@ -64,7 +65,7 @@ fn read_once(context: &Context) -> Result<Vec<(Job, State)>> {
     for id in state::jobs(context) {
         let states = States::lock(context)?;
         // Under the lock, no step can set up a job that this list lacks.
-        let mut running = state::running_jobs(context)?.into_iter();
+        let mut running = stored::all_running(context)?.into_iter();
         let Some(mut state) = state::load(context, id) else {
             report(states.remove(id));
             continue;

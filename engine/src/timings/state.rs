@@ -130,14 +130,6 @@ pub(super) fn jobs(context: &Context) -> Vec<JobId> {
     jobs
 }
 
-/// The GPU jobs that run on this node.
-pub(super) fn running_jobs(context: &Context) -> Result<Vec<Job>> {
-    let stored = context.store(|store| store.jobs())?;
-    let mut jobs: Vec<Job> = stored.into_iter().map(|(_, job)| job).collect();
-    jobs.retain(|job| job.end.is_none() && job.started.boot == context.boot);
-    Ok(jobs)
-}
-
 pub(super) fn load(context: &Context, job: JobId) -> Option<State> {
     serde_json::from_slice(&fs::read(file(context, job)).ok()?).ok()
 }

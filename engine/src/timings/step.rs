@@ -12,6 +12,7 @@ use gpuvet_os::wait;
 use super::state::{self, State, States};
 use super::{compare, spool};
 use crate::Context;
+use crate::job::stored;
 use crate::watcher_client::launch;
 
 /// A watcher that this job's prolog has started may not have had the spool mounted yet.
@@ -60,7 +61,7 @@ pub fn begin(context: &Context, job: JobId, environment: &[(String, String)]) ->
 }
 
 fn running_job(context: &Context, id: JobId) -> Result<Option<Job>> {
-    let jobs = state::running_jobs(context)?;
+    let jobs = stored::all_running(context)?;
     Ok(jobs.into_iter().rfind(|job| job.id == id))
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::allocation::{Assigned, JobGpus, Portion};
 use crate::config::job_options::JobOptions;
 use crate::types::hostlist;
-use crate::types::id::{GpuUuid, JobId};
+use crate::types::id::{BootId, GpuUuid, JobId};
 use crate::types::severity::Severity;
 use crate::types::time::{Moment, Monotonic, UnixTime};
 
@@ -168,6 +168,11 @@ impl Hold {
 }
 
 impl Job {
+    /// Whether it has neither had its epilog nor been ended by a reboot. `boot` is the present one.
+    pub fn is_running(&self, boot: &BootId) -> bool {
+        self.end.is_none() && self.started.boot == *boot
+    }
+
     /// How much it has of the GPU at this place in `gpus`. Where none is stored, it has all.
     pub fn portion(&self, position: usize) -> &Portion {
         self.portions.get(position).unwrap_or(&Portion::Whole)

@@ -75,7 +75,7 @@ impl<'a> Leftovers<'a> {
             return Ok(None);
         }
         let mut jobs = context.store(|store| store.jobs())?;
-        jobs.retain(|(_, job)| job.end.is_none() && job.started.boot == context.boot);
+        jobs.retain(|(_, job)| job.is_running(&context.boot));
         self.told
             .retain(|&(id, _)| jobs.iter().any(|(_, job)| job.id == id));
 
