@@ -7,6 +7,7 @@ mod install;
 mod live_export;
 mod output;
 mod pause_json;
+mod scheduler_choice;
 mod signals;
 mod source;
 
@@ -16,11 +17,15 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use gpuvet_engine::{Context, load_config};
+use gpuvet_kube::Kubernetes;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
+use gpuvet_scheduler::Discover;
 use gpuvet_slurm::Slurm;
 
 use commands::{
-    check, detach, diag, diag_link, doctor, drill, fleet, for_watcher, gpu, hub, job, manual, mark,
-    metrics, pause, preflight, relearn, report, rma, scan, setup, silence, size, spares, tend, why,
+    check, detach, diag, diag_link, doctor, drill, fleet, for_watcher, gpu, hub, job, kube, manual,
+    mark, metrics, pause, preflight, relearn, report, rma, scan, setup, silence, size, spares,
+    tend, why,
 };
 use output::Output;
 
@@ -37,6 +42,8 @@ const DETACH_STATUS: &str = "Exit status: that of the command, or else 0; 3 if i
 const PAUSE_STATUS: &str = "Run it as root or Slurm's own user, on any host that reaches Slurm. \
     Exit status: 0 each node has it or will read it in Slurm, 1 Slurm could not keep it, \
     3 could not run and changed nothing";
+const KUBE_STATUS: &str = "It reads NODE_NAME, and KUBECONFIG or the pod's own credentials. \
+    It runs until it is stopped. Exit status: 3 if it could not run";
 const DOCTOR_STATUS: &str = "Exit status: 0 all is well, 1 something limits gpuvet, \
     2 something breaks it, 3 could not run";
 
@@ -50,6 +57,11 @@ struct Arguments {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    /// The default is Slurm if this host has it, and else Kubernetes if it has a kubeconfig or is a
+    /// pod
+    #[arg(long, global = true, env = SchedulerKind::VARIABLE, hide_env_values = true)]
+    #[arg(value_name = "NAME", value_parser = scheduler_choice::parser())]
+    scheduler: Option<SchedulerKind>,
     #[command(subcommand)]
     command: Command,
 }
@@ -121,6 +133,9 @@ enum Command {
     /// Keep the fleet's history, write job comments and serve /metrics. Run it on the host that
     /// hub.node names
     Hub(hub::Arguments),
+    /// Guard this Kubernetes node, and measure its pods. The chart's DaemonSet runs it
+    #[command(after_help = KUBE_STATUS)]
+    Kube,
     /// What needs attention in the cluster, worst first, and what to type next
     Fleet(fleet::Arguments),
     /// On the hub: one GPU's life, in every node that it has been in
@@ -192,23 +207,35 @@ fn print_usage(usage: &clap::Error) -> ExitCode {
 }
 
 fn discover_context(arguments: &Arguments) -> Result<Context> {
+    let scheduler = match (&arguments.command, arguments.scheduler) {
+        (Command::Kube, _) => SchedulerKind::Kubernetes,
+        (_, Some(named)) => named,
+        (_, None) => scheduler_choice::of_this_host(),
+    };
+    match scheduler {
+        SchedulerKind::Slurm => discover_context_of::<Slurm>(arguments),
+        SchedulerKind::Kubernetes => discover_context_of::<Kubernetes>(arguments),
+    }
+}
+
+fn discover_context_of<S: Discover>(arguments: &Arguments) -> Result<Context> {
     let config = arguments.config.as_deref();
     match arguments.command {
         // Its config file may be one that it is about to write.
-        Command::Setup { .. } => Context::discover_or_default::<Slurm>(None),
+        Command::Setup { .. } => Context::discover_or_default::<S>(None),
         Command::Job { .. } | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
-            Context::discover_or_default::<Slurm>(config)
+            Context::discover_or_default::<S>(config)
         }
-        Command::ForWatcher(_) | Command::Preflight => Context::discover::<Slurm>(config),
-        Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
-            Context::discover::<Slurm>(config).inspect(warn_of_config_mistake)
+        Command::ForWatcher(_) | Command::Preflight => Context::discover::<S>(config),
+        Command::Hub(_) | Command::Kube | Command::Tend { .. } if !is_missing(config) => {
+            Context::discover::<S>(config).inspect(warn_of_config_mistake)
         }
         _ => {
             // This is how an admin tries a new file, so nothing may stand in for that.
             if matches!(arguments.command, Command::Check { .. }) && config.is_some() {
                 load_config(config.map(path::absolute).transpose()?.as_deref())?;
             }
-            Context::discover_for_command::<Slurm>(config).inspect(warn_of_config_mistake)
+            Context::discover_for_command::<S>(config).inspect(warn_of_config_mistake)
         }
     }
 }
@@ -250,6 +277,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Tend { once } => tend::run(context, once),
         Command::Metrics(arguments) => metrics::run(&context, &arguments),
         Command::Hub(arguments) => hub::run(context, &arguments),
+        Command::Kube => kube::run(context),
         Command::Fleet(arguments) => fleet::run(&context, &arguments),
         Command::Gpu(arguments) => gpu::run(&context, &arguments),
         Command::Rma(arguments) => rma::run(&context, &arguments),

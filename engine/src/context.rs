@@ -110,6 +110,7 @@ impl Context {
             slurm_conf: node.scheduler_config,
             config: file,
             libexec: programs::libexec()?,
+            scheduler: S::KIND,
         };
         Self::with_real_services::<S>(installation, in_force)
     }

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use gpuvet_model::messages::Installation;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 /// `PREFIX/libexec/gpuvet`, or in a build directory this program's own.
 pub fn libexec() -> Result<PathBuf> {
@@ -36,7 +37,8 @@ pub fn gpuvet_command(installation: &Installation) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     command
-        .env("SLURMD_NODENAME", &installation.node)
+        .env(SchedulerKind::VARIABLE, installation.scheduler.name())
+        .env(installation.scheduler.node_variable(), &installation.node)
         .env_remove("SLURM_JOB_ID");
     if let Some(path) = &installation.slurm_conf {
         command.env("SLURM_CONF", path);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuvet_model::config::Config;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::{ExpectedGpus, MigOrder};
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 use crate::Connection;
 
@@ -35,6 +36,9 @@ pub trait Scheduler: Send + Sync {
 
 /// A scheduler that can be found from the machine that a program runs on.
 pub trait Discover: Scheduler + 'static {
+    /// Which one it is.
+    const KIND: SchedulerKind;
+
     /// Finds out which of the scheduler's nodes this machine is.
     fn local_node(config: &Config) -> LocalNode;
 

@@ -9,6 +9,7 @@ use gpuvet_model::config::Config;
 use gpuvet_model::install::slurm_conf::Conf;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::MigOrder;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_scheduler::{
     Connection, Discover, Freshness, LocalNode, NodeConfig, NodeControl, Scheduler,
 };
@@ -27,6 +28,8 @@ pub struct Slurm {
 }
 
 impl Discover for Slurm {
+    const KIND: SchedulerKind = SchedulerKind::Slurm;
+
     /// Slurm tells a prolog the node's name and where slurm.conf is, a health check only the name,
     /// and a person neither.
     fn local_node(config: &Config) -> LocalNode {

@@ -38,9 +38,9 @@ impl FileVersion {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Versions {
     /// `gpuvet-watcher`.
-    pub program: FileVersion,
+    pub(crate) program: FileVersion,
     /// `gpuvet.toml`.
-    pub config: FileVersion,
+    pub(crate) config: FileVersion,
 }
 
 impl Versions {
@@ -50,5 +50,10 @@ impl Versions {
             program: FileVersion::of(&launch::program(installation)),
             config: FileVersion::of(installation.config_file()),
         }
+    }
+
+    /// Whether both have the same program, whatever their configs.
+    pub fn has_program_of(&self, other: &Self) -> bool {
+        self.program == other.program
     }
 }

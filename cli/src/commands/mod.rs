@@ -14,6 +14,7 @@ pub mod gpu;
 pub mod hub;
 mod hub_reload;
 pub mod job;
+pub mod kube;
 pub mod manual;
 pub mod mark;
 pub mod metrics;

@@ -276,6 +276,7 @@ mod tests {
                 slurm_conf: None,
                 config: Some(config_file),
                 libexec: directory.path().into(),
+                scheduler: Default::default(),
             };
             Self {
                 context: Context::load::<Slurm>(installation).unwrap(),

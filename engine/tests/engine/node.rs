@@ -136,6 +136,7 @@ impl Node {
             slurm_conf: None,
             config: None,
             libexec: self.path("libexec"),
+            scheduler: Default::default(),
         }
     }
 

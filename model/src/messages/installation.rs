@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::types::scheduler_kind::SchedulerKind;
+
 /// The config file that counts unless another is named.
 pub const DEFAULT_CONFIG: &str = "/etc/gpuvet/gpuvet.toml";
 /// The directory of the job socket. `paths.runtime` does not move it, so no config is needed.
@@ -20,6 +22,9 @@ pub struct Installation {
     pub config: Option<PathBuf>,
     /// The directory of gpuvet's helper programs.
     pub libexec: PathBuf,
+    /// The scheduler that has the node.
+    #[serde(default)]
+    pub scheduler: SchedulerKind,
 }
 
 impl Installation {

@@ -19,22 +19,26 @@ const CRATES: &[(&str, &[&str])] = &[
     ("slurm-sys", &[]),
     ("slurm", &["scheduler", "os"]),
     ("slurm/helper", &["slurm", "scheduler", "os", "slurm-sys"]),
+    ("kube", &["scheduler", "os"]),
     ("node", &["os"]),
     ("engine", &["scheduler", "node", "os"]),
     ("diag", &["engine", "slurm"]),
     ("watcher", &["engine", "slurm"]),
     ("report", &["fleet", "capacity"]),
     ("hub", &["engine", "fleet", "report", "slurm"]),
+    ("agent", &["engine", "kube", "watcher"]),
     ("prolog-epilog", &["engine", "slurm"]),
     ("healthcheck", &["prolog-epilog", "engine"]),
     (
         "cli",
         &[
+            "agent",
             "capacity",
             "diag",
             "engine",
             "fleet",
             "hub",
+            "kube",
             "prolog-epilog",
             "report",
             "slurm",
@@ -136,11 +140,10 @@ fn each_crate_uses_only_those_that_its_row_names() {
 
 #[test]
 fn the_watcher_knows_of_slurm_only_in_main() {
-    let watcher = Crate::read(&top().join("watcher/src/main.rs")).unwrap();
+    let watcher = Crate::read(&top().join("watcher/src/lib.rs")).unwrap();
     let mut mistakes = Vec::new();
     for file in watcher.uses().into_keys() {
-        if !file.ends_with("main.rs") && fs::read_to_string(file).unwrap().contains("gpuvet_slurm")
-        {
+        if fs::read_to_string(file).unwrap().contains("gpuvet_slurm") {
             mistakes.push(short(file));
         }
     }
@@ -150,7 +153,7 @@ fn the_watcher_knows_of_slurm_only_in_main() {
 #[test]
 fn no_task_uses_another() {
     let mut mistakes = Vec::new();
-    for root in ["watcher/src/main.rs", "hub/src/lib.rs"] {
+    for root in ["watcher/src/lib.rs", "hub/src/lib.rs", "agent/src/lib.rs"] {
         let root = top().join(root);
         let tasks = root.with_file_name("tasks");
         let task_of = |file: &Path| {

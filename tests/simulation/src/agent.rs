@@ -95,6 +95,7 @@ impl Agent {
                 slurm_conf: None,
                 config: Some(self.directory.join("gpuvet.toml")),
                 libexec: self.directory.join("libexec"),
+                scheduler: Default::default(),
             };
             let services = Services {
                 scheduler: Box::new(self.scheduler.clone()),

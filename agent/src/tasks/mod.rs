@@ -1,0 +1,1 @@
+//! One file or folder for each thread. No task uses another.
