@@ -4,6 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+mod first_look;
+mod outage;
+mod process;
 mod service;
 mod tasks;
 

@@ -134,6 +134,10 @@ impl Context {
             mut config,
             mistake,
         } = in_force;
+        if !services.scheduler.carries_messages() {
+            config.hub.node = None;
+            config.notify.group = false;
+        }
         config.keep_site_checks_of(&installation.node, || has_gpus(&services));
         config.overrides.set_node(&installation.node);
         let boot = boot_id(&config)?;

@@ -18,13 +18,18 @@ pub fn libexec() -> Result<PathBuf> {
     Ok(directory.with_file_name("libexec").join("gpuvet"))
 }
 
+/// This installation's `gpuvet`.
+pub fn gpuvet(installation: &Installation) -> PathBuf {
+    let program = installation.prefix().join("bin/gpuvet");
+    if program.exists() {
+        return program;
+    }
+    installation.libexec.join("gpuvet")
+}
+
 /// The words that run this installation's `gpuvet`, with its config, on any node.
 pub fn gpuvet_words(installation: &Installation) -> Vec<String> {
-    let mut program = installation.prefix().join("bin/gpuvet");
-    if !program.exists() {
-        program = installation.libexec.join("gpuvet");
-    }
-    let mut words = vec![program.display().to_string()];
+    let mut words = vec![gpuvet(installation).display().to_string()];
     if let Some(config) = &installation.config {
         words.extend(["--config".into(), config.display().to_string()]);
     }

@@ -1,13 +1,16 @@
 //! Kubernetes as gpuvet's scheduler.
 //!
 //! [`access`] finds the API server, and [`api`] makes the calls. `client` turns those
-//! into the scheduler traits. No decision is made here.
+//! into the scheduler traits, and [`nodes`] says what a Node means.
 
 #![forbid(unsafe_code)]
 
 pub mod access;
 pub mod api;
 mod client;
+pub mod nodes;
+pub mod objects;
 mod scheduler;
 
-pub use scheduler::Kubernetes;
+pub use client::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};
+pub use scheduler::{HEALTH_CHECK_EVERY, Kubernetes};

@@ -1,23 +1,32 @@
 //! Kubernetes as this node's scheduler.
 
 use std::env;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use gpuvet_model::config::Config;
 use gpuvet_model::messages::Installation;
+use gpuvet_model::readings::expected_gpus::LearntGpus;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_scheduler::{Connection, Discover, Freshness, LocalNode, NodeConfig, Scheduler};
 
 use crate::api::Api;
-use crate::client::Client;
+use crate::client::{Client, LastSeen, NodeHandle, REBOOT_SENTINEL};
+use crate::nodes;
+
+/// How often the agent checks its node.
+pub const HEALTH_CHECK_EVERY: Duration = Duration::from_mins(1);
 
 /// A process has one cluster, and so one pool of connections.
 static API: LazyLock<Arc<Api>> = LazyLock::new(Arc::default);
+static OWN_NODE: LazyLock<Arc<LastSeen>> = LazyLock::new(Arc::default);
 
 /// The cluster that this node, or this laptop's kubeconfig, belongs to.
 pub struct Kubernetes {
     api: Arc<Api>,
     node: String,
+    reboot_sentinel: PathBuf,
 }
 
 impl Discover for Kubernetes {
@@ -35,10 +44,11 @@ impl Discover for Kubernetes {
         }
     }
 
-    fn new(installation: &Installation, _: &Config) -> Self {
+    fn new(installation: &Installation, config: &Config) -> Self {
         Self {
             api: Arc::clone(&API),
             node: installation.node.clone(),
+            reboot_sentinel: config.paths.runtime.join(REBOOT_SENTINEL),
         }
     }
 }
@@ -48,11 +58,26 @@ impl Scheduler for Kubernetes {
         Box::new(Client {
             api: Arc::clone(&self.api),
             node: self.node.clone(),
+            own_node: self.own_node(),
+            last_read: None,
+            reboot_sentinel: self.reboot_sentinel.clone(),
         })
     }
 
     fn node_config(&self, _: Freshness) -> NodeConfig {
-        NodeConfig::default()
+        let node = self.own_node().last_seen();
+        NodeConfig {
+            learnt_gpus: Some(LearntGpus {
+                driver_is_managed: node.is_some_and(|it| nodes::driver_is_managed(&it)),
+                ..LearntGpus::default()
+            }),
+            health_check_interval: Some(HEALTH_CHECK_EVERY),
+            ..NodeConfig::default()
+        }
+    }
+
+    fn carries_messages(&self) -> bool {
+        false
     }
 }
 
@@ -60,5 +85,10 @@ impl Kubernetes {
     /// For the calls that are Kubernetes's alone.
     pub fn api(&self) -> &Api {
         &self.api
+    }
+
+    /// The node that this process is on.
+    pub fn own_node(&self) -> NodeHandle {
+        NodeHandle::new(&self.api, &self.node, Arc::clone(&OWN_NODE))
     }
 }

@@ -17,7 +17,7 @@ use crate::install::gres;
 use crate::install::slurm_conf::{Conf, File, Mistake, logical_lines};
 use crate::jobs::{Inputs, JobImpact, RestartCapacity, RunningJob};
 use crate::readings::Reading::Value;
-use crate::readings::expected_gpus::{DeviceFile, ExpectedGpus};
+use crate::readings::expected_gpus::{DeviceFile, ExpectedGpus, LearntGpus};
 use crate::readings::gpu::*;
 use crate::readings::host::{Host, Sysfs};
 use crate::readings::job::{End, EndStage, Harm, Job, Unused};
@@ -98,6 +98,7 @@ pub struct Node {
     /// Stands in for the answer that `gpus` would give.
     pub driver: Option<Driver>,
     pub expected_gpus: Option<ExpectedGpus>,
+    pub learnt_gpus: Option<LearntGpus>,
     pub cold: bool,
     pub config: Config,
     pub now: Moment,
@@ -115,6 +116,7 @@ impl Node {
             gpus: (0..4).map(h100).collect(),
             driver: None,
             expected_gpus: expected_gpus("", "Name=gpu File=/dev/nvidia[0-3]"),
+            learnt_gpus: None,
             cold: false,
             config: Config::default(),
             now: moment(1000.0),
@@ -240,6 +242,7 @@ impl Node {
             probe,
             log: Some(&batch),
             expected_gpus: self.expected_gpus.as_ref(),
+            learnt_gpus: self.learnt_gpus.as_ref(),
             gpus_on_bus: false,
             node: "n1",
             host: &self.host,

@@ -2,6 +2,7 @@
 //!
 //! Warnings also go to standard error, which slurmd logs, unless that is the journal too.
 
+use std::fs::File;
 use std::os::unix::net::UnixDatagram;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,9 +10,12 @@ use std::{env, io};
 
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 
+/// The environment variable with the path of a parent's log. Its children's own output is captured.
+pub const PARENTS_LOG: &str = "GPUVET_PARENTS_LOG";
 const IDENTIFIER: &str = "gpuvet";
 /// `LOG_DAEMON` of syslog.h.
 const FACILITY_DAEMON: u8 = 3 << 3;
@@ -41,6 +45,33 @@ pub fn init() {
         .with(syslog)
         .with(stderr)
         .init();
+    log_panics();
+}
+
+/// As [`init`], for a program whose log is its standard error, as in a container.
+pub fn init_to_stderr() {
+    init_to(BoxMakeWriter::new(io::stderr));
+}
+
+/// As [`init`], for a child that logs where [`PARENTS_LOG`] says, if its parent has set that.
+pub fn init_in_child() {
+    let open = |path| File::options().append(true).open(path).ok();
+    match env::var_os(PARENTS_LOG).and_then(open) {
+        Some(log) => init_to(BoxMakeWriter::new(log)),
+        None => init(),
+    }
+}
+
+fn init_to(log: BoxMakeWriter) {
+    let layer = fmt::layer().without_time().with_target(false);
+    tracing_subscriber::registry()
+        .with(LevelFilter::INFO)
+        .with(layer.with_writer(log))
+        .init();
+    log_panics();
+}
+
+fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!("{}", panic.to_string().replace('\n', " "))
     }));

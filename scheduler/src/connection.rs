@@ -30,6 +30,12 @@ pub trait NodeControl {
     /// Reads one node's state.
     fn node(&mut self, name: &str, deadline: Instant) -> Result<SchedulerNode>;
 
+    /// As [`Self::node`], but an earlier state may spare the call, if the scheduler would refuse a
+    /// change that rests on one that has passed. It does not say whether the node is busy.
+    fn recent_node(&mut self, name: &str, deadline: Instant) -> Result<SchedulerNode> {
+        self.node(name, deadline)
+    }
+
     /// Reads every node's state.
     fn nodes(&mut self, deadline: Instant) -> Result<Vec<Peer>>;
 

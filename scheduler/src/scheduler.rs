@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuvet_model::config::Config;
 use gpuvet_model::messages::Installation;
-use gpuvet_model::readings::expected_gpus::{ExpectedGpus, MigOrder};
+use gpuvet_model::readings::expected_gpus::{ExpectedGpus, LearntGpus, MigOrder};
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 use crate::Connection;
@@ -26,6 +26,11 @@ pub trait Scheduler: Send + Sync {
     /// How long it lets a prolog work. `None` if it sets no limit.
     fn prolog_time(&self) -> Option<Duration> {
         None
+    }
+
+    /// Whether nodes can send one another messages, as a hub and grouped notices need.
+    fn carries_messages(&self) -> bool {
+        true
     }
 
     /// Whether it runs some jobs again by itself when they fail.
@@ -70,6 +75,8 @@ pub struct NodeConfig {
     /// The GPUs that it hands out here, or why the configuration cannot be read. `None` on a
     /// machine that has no such configuration.
     pub expected_gpus: Result<Option<ExpectedGpus>, String>,
+    /// What stands in for them, if it has no configuration that could promise any.
+    pub learnt_gpus: Option<LearntGpus>,
     /// The names of the site's own checks that it has handed over to gpuvet.
     pub site_checks: Vec<String>,
     /// How often it runs the health check, if it does.
@@ -82,6 +89,7 @@ impl Default for NodeConfig {
     fn default() -> Self {
         Self {
             expected_gpus: Ok(None),
+            learnt_gpus: None,
             site_checks: Vec::new(),
             health_check_interval: None,
             undrains_on_power_down: false,

@@ -110,6 +110,7 @@ impl Slurm {
         let interval = slurm_conf.get("HealthCheckInterval").parse().unwrap_or(0);
         NodeConfig {
             expected_gpus: expected_gpus.map_err(|error| error.to_string()),
+            learnt_gpus: None,
             site_checks: slurm_conf.site_checks(),
             health_check_interval: (interval > 0).then_some(Duration::from_secs(interval)),
             undrains_on_power_down: slurm_conf.has("SlurmctldParameters", "idle_on_node_suspend"),

@@ -40,6 +40,8 @@ pub struct Channels {
     pub checkpoint_poller: Wakeup,
     /// Woken by each hook: one for each site check, and one for jobs that a fault has ended.
     after_hooks: Mutex<Vec<Wakeup>>,
+    /// Woken after each pass: those of a program that runs more tasks than the watcher's.
+    after_passes: Mutex<Vec<Wakeup>>,
     /// It is also woken, with no message, after a pass.
     pub repairer: Inbox<RepairerMessage>,
     /// Told of each record that arrives.
@@ -95,24 +97,22 @@ impl Channels {
         self.hub_sender.wake();
         self.repairer.wakeup().wake();
         self.job_supervisor.send(SupervisorMessage::NodeChanged);
+        lock(&self.after_passes).iter().for_each(Wakeup::wake);
+    }
+
+    /// A new wake-up, which [`Self::node_changed`] gives.
+    pub fn wakeup_after_passes(&self) -> Wakeup {
+        subscribe(&self.after_passes)
     }
 
     /// A new wake-up, which [`Self::hook_has_run`] gives.
     pub fn wakeup_after_hooks(&self) -> Wakeup {
-        let wakeup = Wakeup::default();
-        self.after_hooks().push(wakeup.clone());
-        wakeup
+        subscribe(&self.after_hooks)
     }
 
     /// Tells the tasks for which a hook may have left work in the runtime directory.
     pub fn hook_has_run(&self) {
-        self.after_hooks().iter().for_each(Wakeup::wake);
-    }
-
-    fn after_hooks(&self) -> MutexGuard<'_, Vec<Wakeup>> {
-        self.after_hooks
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.after_hooks).iter().for_each(Wakeup::wake);
     }
 
     /// Has the jobs' totals saved and the driver closed, and waits a few seconds at most for that.
@@ -122,4 +122,14 @@ impl Channels {
             self.metering_has_stopped.load(Ordering::Acquire)
         });
     }
+}
+
+fn subscribe(wakeups: &Mutex<Vec<Wakeup>>) -> Wakeup {
+    let wakeup = Wakeup::default();
+    lock(wakeups).push(wakeup.clone());
+    wakeup
+}
+
+fn lock(wakeups: &Mutex<Vec<Wakeup>>) -> MutexGuard<'_, Vec<Wakeup>> {
+    wakeups.lock().unwrap_or_else(PoisonError::into_inner)
 }

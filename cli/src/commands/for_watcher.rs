@@ -44,7 +44,7 @@ pub enum Command {
 pub fn run(context: &Context, command: Command) -> Result<Output> {
     // Any user can have views made, and must not be able to fill the log.
     if !matches!(command, Command::ViewJob { .. }) {
-        logging::init();
+        logging::init_in_child();
     }
     let input = || io::read_to_string(io::stdin());
     match command {

@@ -7,7 +7,7 @@ use gpuvet_os::logging;
 use crate::output::Output;
 
 pub fn run(context: Context) -> Result<Output> {
-    logging::init();
+    logging::init_to_stderr();
     gpuvet_agent::run(context)?;
     Ok(Output::none())
 }

@@ -122,7 +122,7 @@ fn test_under_guard(tester: &Tester, jobs: &[Job]) -> (Result<Results>, Option<I
 
 /// Stores the outcomes, tells the hub, and acts on them.
 fn record(context: &Context, level: Level, outcomes: &[Outcome], began: UnixTime) -> Result<()> {
-    logging::init();
+    logging::init_in_child();
     let decision = format!("{level} test of {}: {}", context.node(), summary(outcomes));
     state::update(context, |health| {
         health.enter_test(level, outcomes, began, &context.now());

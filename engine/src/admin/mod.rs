@@ -15,6 +15,7 @@ mod why;
 
 use anyhow::Result;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest};
+use gpuvet_scheduler::Freshness;
 
 use crate::job::{crash, gpu_use, hang_report, preflight};
 use crate::{Context, cases, live, notify, state, timings};
@@ -76,7 +77,11 @@ pub fn answer(context: &Context, request: AdminRequest) -> Result<AdminAnswer> {
 
 /// Has the next check take the hardware as it is for what it should be.
 pub fn relearn(context: &Context) -> Result<()> {
+    let learns_gpus = context.node_config(Freshness::Cached).learnt_gpus.is_some();
     state::update_durably(context, |health| {
+        if learns_gpus {
+            health.forget_known_gpus();
+        }
         health.forget_baselines();
         Ok(())
     })

@@ -14,7 +14,7 @@ use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::messages::{NotifyEvent, Party};
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::time::Moment;
-use gpuvet_scheduler::{Connection, NodeConfig, Result};
+use gpuvet_scheduler::{Connection, Error, NodeConfig, Result};
 use tracing::{error, info, warn};
 
 use crate::background::report;
@@ -35,7 +35,7 @@ impl Actor<'_> {
     /// Fails only if nothing could be decided. After that, the first call that fails ends the
     /// work, and the next pass goes on from there.
     pub fn act(&mut self, node_config: &NodeConfig, is_exclusive: bool) -> Result<()> {
-        let node = self.scheduler.node(self.context.node(), self.deadline)?;
+        let node = self.read_node()?;
         if let Some(news) = self
             .loaded
             .health
@@ -59,9 +59,18 @@ impl Actor<'_> {
         let transition = self.decide(&node, node_config, is_exclusive, usage)?;
         self.loaded.health = transition.health;
         if let Err(error) = self.carry_out_all(transition.effects, &node) {
-            error!("cannot update the node in Slurm: {error}");
+            log_failure(self.context, &error);
         }
         Ok(())
+    }
+
+    /// A fault in the log of a node in service is to reach the scheduler as soon as can be.
+    fn read_node(&mut self) -> Result<SchedulerNode> {
+        let name = self.context.node();
+        if self.occasion == Occasion::Event && drain::has_no_drain(&self.loaded.health) {
+            return self.scheduler.recent_node(name, self.deadline);
+        }
+        self.scheduler.node(name, self.deadline)
     }
 
     fn take_order(&mut self, order: &PauseOrder) {
@@ -257,6 +266,11 @@ impl Actor<'_> {
         };
         notify::post(self.context, event, is_drill, text);
     }
+}
+
+pub fn log_failure(context: &Context, error: &Error) {
+    let scheduler = context.installation.scheduler.title();
+    error!("cannot update the node in {scheduler}: {error}");
 }
 
 fn update_comment(

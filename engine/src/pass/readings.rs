@@ -59,7 +59,7 @@ impl Readings {
 
         let paths = &context.config.paths;
         if let Some(expected) = &mut readings.expected_gpus {
-            if expected.any_vendor && !has_kernel_module(paths) && !has_gpu_on_bus(paths) {
+            if expected.any_vendor && !has_kernel_module(paths) && gpus_on_bus(paths) == 0 {
                 // They are another vendor's.
                 *expected = ExpectedGpus::default();
             }
@@ -104,6 +104,9 @@ impl Readings {
             && has_kernel_module(paths)
         {
             probe.driver = Driver::OutOfReach(format!("paths.nvml is wrong: {why}"));
+        }
+        if let Some(learnt) = &mut self.node_config.learnt_gpus {
+            learnt.passed_through = sysfs::passed_through(&paths.sysfs);
         }
         self.host = host;
         self.probe = Some(probe);
@@ -236,6 +239,8 @@ impl Readings {
             .as_ref()
             .is_some_and(|probe| !matches!(probe.driver, Driver::Ready(_)));
         let only_the_bus_can_tell = driver_is_absent && self.expected_gpus.is_none();
+        let learnt_gpus = self.node_config.learnt_gpus.as_ref();
+        let passed_through = learnt_gpus.map_or(0, |it| it.passed_through.len());
         let observation = Observation {
             node: context.node(),
             host,
@@ -245,7 +250,9 @@ impl Readings {
             probe: self.probe.as_ref(),
             log,
             expected_gpus: self.expected_gpus.as_ref(),
-            gpus_on_bus: only_the_bus_can_tell && has_gpu_on_bus(&context.config.paths),
+            learnt_gpus,
+            gpus_on_bus: only_the_bus_can_tell
+                && gpus_on_bus(&context.config.paths) > passed_through,
             unreadable: &self.unreadable,
         };
         health.observe(&observation, &context.config);
@@ -256,10 +263,9 @@ fn has_kernel_module(paths: &Paths) -> bool {
     paths.procfs.join("driver/nvidia/version").exists()
 }
 
-fn has_gpu_on_bus(paths: &Paths) -> bool {
-    sysfs::endpoints(&paths.sysfs)
-        .iter()
-        .any(|device| device.is_gpu)
+fn gpus_on_bus(paths: &Paths) -> usize {
+    let endpoints = sysfs::endpoints(&paths.sysfs);
+    endpoints.iter().filter(|device| device.is_gpu).count()
 }
 
 /// Whether this process is in a job's device cgroup, where NVML shows only that job's GPUs.

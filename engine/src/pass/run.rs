@@ -15,7 +15,7 @@ use gpuvet_scheduler::{Connection, Freshness};
 use tracing::{error, warn};
 
 use super::Scope;
-use super::act::Actor;
+use super::act::{Actor, log_failure};
 use super::readings::Readings;
 use super::record::Recorder;
 use crate::state::{self, LoadedState, Turn};
@@ -159,7 +159,8 @@ impl<'a> Steps<'a> {
         let had_turn = match &turn {
             Ok(Some(_)) => true,
             Ok(None) => {
-                warn!("another check is still waiting for Slurm; this one changes nothing");
+                let scheduler = context.installation.scheduler.title();
+                warn!("another check is still waiting for {scheduler}; this one changes nothing");
                 false
             }
             // A fault must drain all the same.
@@ -195,7 +196,7 @@ impl<'a> Steps<'a> {
                 deadline: self.deadline,
             };
             if let Err(error) = actor.act(&self.readings.node_config, is_exclusive) {
-                error!("cannot update the node in Slurm: {error}");
+                log_failure(context, &error);
                 knows_of_resumes = false;
             }
             self.report(&loaded.health, knows_of_resumes);
@@ -258,7 +259,10 @@ impl<'a> Steps<'a> {
     /// so that it holds up no prolog.
     fn finds_work_in_scheduler(&mut self, health: &NodeHealth) -> bool {
         let has_own_trouble = !health.installation.is_empty();
-        match self.scheduler.node(self.context.node(), self.deadline) {
+        match self
+            .scheduler
+            .recent_node(self.context.node(), self.deadline)
+        {
             Ok(node) => {
                 let config = &self.context.config;
                 let copy = SchedulerCopy::of(&node);

@@ -59,7 +59,8 @@ fn load_for_update(context: &Context) -> Result<(Turn, LoadedState)> {
         "cannot write to {}; are you root?",
         context.config.paths.runtime.display()
     );
+    let scheduler = context.installation.scheduler.title();
     let turn = Turn::take(context, Instant::now() + context.config.probe.timeout)?
-        .context("a check is still waiting for Slurm; try again")?;
+        .with_context(|| format!("a check is still waiting for {scheduler}; try again"))?;
     Ok((turn, load(context)))
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use gpuvet_model::messages::Installation;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_os::{socket, wait};
 use rustix::net::{self, SendFlags};
 use tracing::{info, warn};
@@ -13,22 +14,31 @@ use tracing::{info, warn};
 use super::detach::spawn_detached;
 use super::message::{Message, SOCKET};
 use super::systemd::{self, Answer};
-use crate::Context;
+use crate::{Context, programs};
 
 /// glibc would give each thread a heap of its own, and a cache of freed blocks that goes on
 /// filling for months.
 const ONE_HEAP: &str = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0";
 const START_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The watcher's program.
+/// The watcher's program. On Kubernetes the watcher is a part of `gpuvet kube`.
 pub fn program(installation: &Installation) -> PathBuf {
-    installation.libexec.join("gpuvet-watcher")
+    match installation.scheduler {
+        SchedulerKind::Slurm => installation.libexec.join("gpuvet-watcher"),
+        SchedulerKind::Kubernetes => programs::gpuvet(installation),
+    }
 }
 
 /// The command that runs a watcher for this installation.
 pub fn command(installation: &Installation) -> Result<Command> {
-    let mut command = Command::new(program(installation));
-    command.arg(serde_json::to_string(installation)?);
+    let (mut command, argument) = match installation.scheduler {
+        SchedulerKind::Slurm => (
+            Command::new(program(installation)),
+            serde_json::to_string(installation)?,
+        ),
+        SchedulerKind::Kubernetes => (programs::gpuvet_command(installation), "kube".into()),
+    };
+    command.arg(argument);
     command.env("GLIBC_TUNABLES", ONE_HEAP);
     Ok(command)
 }

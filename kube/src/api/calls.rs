@@ -91,6 +91,13 @@ impl Api {
         })
     }
 
+    /// The server's address. It fails if there are no credentials, and makes no call.
+    pub fn server(&self) -> anyhow::Result<String> {
+        let session = self.session()?;
+        session.access.credential.token()?;
+        Ok(session.access.server.clone())
+    }
+
     /// The namespace of the kubeconfig's context, or the pod's.
     pub fn namespace(&self) -> anyhow::Result<String> {
         let namespace = self.session()?.access.namespace.clone();
@@ -115,6 +122,18 @@ impl Api {
             }
             target = first.clone().with("continue", page.metadata.next);
         }
+    }
+
+    /// Reads the first `count` objects that match.
+    pub fn first<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        count: u32,
+        deadline: Instant,
+    ) -> Result<Vec<T>> {
+        let target = target.clone().with("limit", count.to_string());
+        let page: Page<T> = self.answer(&Call::reading("list", &target, deadline))?;
+        Ok(page.items.unwrap_or_default())
     }
 
     /// Gives `changed` each object that matches, and then each change, for `period` or until it

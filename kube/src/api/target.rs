@@ -57,6 +57,11 @@ impl Target {
         self
     }
 
+    /// Lets the API server answer from its cache, which may be a little behind.
+    pub fn cached(self) -> Self {
+        self.with("resourceVersion", "0")
+    }
+
     /// The URL after the server's.
     pub(super) fn path(&self) -> String {
         let is_core = !self.api_version.contains('/');

@@ -1,17 +1,23 @@
 //! What the traits' calls share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuvet_scheduler::Error;
 
+use super::node_handle::NodeHandle;
 use crate::api::Api;
+use crate::objects::node::Node;
 
 /// One thread's way to the cluster.
 pub struct Client {
-    #[allow(dead_code)]
     pub api: Arc<Api>,
     /// The node that this process is on.
     pub node: String,
+    pub own_node: NodeHandle,
+    /// The Node that this connection has read last.
+    pub last_read: Option<Arc<Node>>,
+    pub reboot_sentinel: PathBuf,
 }
 
 impl Client {

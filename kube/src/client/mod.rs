@@ -4,6 +4,11 @@ mod accounting;
 mod connection;
 mod job_control;
 mod node_control;
+mod node_handle;
+mod node_lists;
 mod transport;
 
 pub use connection::Client;
+pub use node_control::REBOOT_SENTINEL;
+pub use node_handle::{LastSeen, NodeHandle};
+pub use node_lists::sample_of_nodes;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::types::id::GpuIdentity;
+use crate::types::id::{GpuIdentity, PciAddress};
 
 /// From this release on, a MIG instance has no `Links`, by which Slurm sorts what it detects.
 const MIG_LAST_SINCE: [u32; 3] = [23, 2, 7];
@@ -74,6 +74,17 @@ pub(super) struct Position<'a> {
     pub gpu: &'a GpuIdentity,
     /// It is a MIG instance of that GPU.
     pub is_instance: bool,
+}
+
+/// What is known where no config promises GPUs, so that a node is held to those that it has had.
+///
+/// The scheduler then hands out whatever a driver shows it, and that driver may come at any time.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LearntGpus {
+    /// The GPUs that another driver has, as for a virtual machine.
+    pub passed_through: Vec<PciAddress>,
+    /// An operator replaces the driver, which can leave gpuvet alone with the old library.
+    pub driver_is_managed: bool,
 }
 
 /// What slurm.conf and gres.conf give a node. The default is a node without NVIDIA GPUs.

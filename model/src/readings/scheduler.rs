@@ -38,6 +38,9 @@ pub struct SchedulerNode {
     pub transient: bool,
     /// When the scheduler's daemon on the node last started.
     pub slurmd_started: UnixTime,
+    /// `slurmd_started` changes only when the node is deleted and comes back, without its drain.
+    #[serde(skip)]
+    pub registers_afresh: bool,
     /// Its GPUs in the scheduler's own notation, which only that scheduler's crate reads.
     pub gres: String,
     /// Why it is out of service. Admins also leave notes here on nodes that are not.

@@ -26,6 +26,14 @@ impl SchedulerKind {
         }
     }
 
+    /// Who is asked to reboot a node.
+    pub fn rebooter(self) -> &'static str {
+        match self {
+            Self::Slurm => "Slurm",
+            Self::Kubernetes => "kured",
+        }
+    }
+
     /// The environment variable that tells a program which node it is on.
     pub fn node_variable(self) -> &'static str {
         match self {

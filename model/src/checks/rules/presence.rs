@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{Outcome, failed};
 use crate::config::Probing;
-use crate::readings::expected_gpus::ExpectedGpus;
+use crate::readings::expected_gpus::{ExpectedGpus, LearntGpus};
 use crate::readings::gpu::{Devices, Driver, Trouble};
 use crate::types::cause::Cause;
-use crate::types::id::GpuIdentity;
+use crate::types::id::{GpuIdentity, GpuUuid, PciAddress};
 use crate::types::severity::Remedy::{self, Reboot, Reset};
 use crate::types::time::describe;
 
@@ -18,6 +18,7 @@ pub(crate) const HUNG: &str = "driver hung";
 pub(crate) struct DriverCase<'a> {
     pub driver: &'a Driver,
     pub expected_gpus: Option<&'a ExpectedGpus>,
+    pub learnt_gpus: Option<&'a LearntGpus>,
     /// Any sign of an NVIDIA GPU: on the PCI bus, or in an earlier probe.
     pub gpus_seen: bool,
     pub cold: bool,
@@ -57,6 +58,14 @@ impl DriverCase<'_> {
         failed(Reboot, cause, detail)
     }
 
+    /// A fault only where the scheduler would hand out GPUs all the same.
+    fn absent(&self, detail: &str) -> Outcome {
+        if self.learnt_gpus.is_some() {
+            return Outcome::Unknown(format!("no driver {detail}"));
+        }
+        self.fault_once_booted("no driver", detail)
+    }
+
     /// The same, for what a healthy driver also does for a moment.
     fn fault_once_lasting(&self, cause: &str, detail: &str, lasted: Duration) -> Outcome {
         if !self.cold && lasted < self.silent_after {
@@ -73,12 +82,15 @@ pub(crate) fn driver(case: &DriverCase) -> Outcome {
         Driver::Ready(_) => Outcome::Pass,
         _ if case.needs_no_driver() => Outcome::NotApplicable,
         Driver::OutOfReach(why) => Outcome::Unknown(why.clone()),
+        Driver::Mismatch if case.learnt_gpus.is_some_and(|it| it.driver_is_managed) => {
+            Outcome::Unknown("gpuvet has another version's library, so restart its pod".into())
+        }
         Driver::Mismatch => {
             let detail = "of NVML library and kernel module versions";
             failed(Reboot, "drv mismatch", detail)
         }
-        Driver::NoLibrary(why) => case.fault_once_booted("no driver", &format!("library: {why}")),
-        Driver::NotLoaded => case.fault_once_booted("no driver", "is loaded"),
+        Driver::NoLibrary(why) => case.absent(&format!("library: {why}")),
+        Driver::NotLoaded => case.absent("is loaded"),
         Driver::Failing(why) => {
             let detail = format!("for {}: {why}", describe(case.failing_for));
             case.fault_once_lasting("driver error", &detail, case.failing_for)
@@ -125,17 +137,30 @@ pub(crate) fn count(
         .iter()
         .filter(|gpu| !expected_gpus.leaves_out(gpu.id.minor));
     let present = offered.count() + devices.unreadable.len();
-    let expected = expected_gpus.count();
+    let missing = name_missing(devices, expected_gpus, vanished);
+    shortfall(present, expected_gpus.count(), "in gres.conf", &missing)
+}
+
+/// Judges `present` GPUs against the `expected` ones, which are known from `source`.
+pub(crate) fn shortfall(
+    present: usize,
+    expected: usize,
+    source: &str,
+    missing: &[String],
+) -> Outcome {
     if present >= expected {
         return Outcome::Pass;
     }
-
-    let mut detail = String::from("in gres.conf are present");
-    let missing = name_missing(devices, expected_gpus, vanished);
+    let mut detail = format!("{source} are present");
     if !missing.is_empty() {
         detail += &format!(", missing {}", missing.join(", "));
     }
     failed(Reboot, Cause::GpuCount { present, expected }, detail)
+}
+
+/// How a reason names a GPU that has gone.
+pub(crate) fn name_in_slot(uuid: &GpuUuid, pci: PciAddress) -> String {
+    format!("{} at {pci}", uuid.short())
 }
 
 /// By UUID and address where the GPU has been seen, and otherwise by its device file.
@@ -147,7 +172,7 @@ fn name_missing(
     if !vanished.is_empty() {
         return vanished
             .iter()
-            .map(|gpu| format!("{} at {}", gpu.uuid.short(), gpu.pci))
+            .map(|gpu| name_in_slot(&gpu.uuid, gpu.pci))
             .collect();
     }
 

@@ -90,6 +90,12 @@ impl LastSeen {
         };
     }
 
+    /// Whether the node has been deleted since, and has registered as a new one.
+    pub fn was_deleted(&self, node: &SchedulerNode) -> bool {
+        let was_seen = self.daemon_started != UnixTime::default();
+        node.registers_afresh && was_seen && node.slurmd_started != self.daemon_started
+    }
+
     /// Whether a drain that is gone may have gone with the registration after a reboot. If the
     /// scheduler has yet to hear from this boot, a person has lifted it.
     pub fn was_lifted_by_reboot(&self, node: &SchedulerNode) -> bool {

@@ -34,7 +34,7 @@ pub use copy::fill_copy;
 pub use effect::{Change, Effect};
 pub use outcome::{cancel, confirm};
 pub use questions::{
-    Occasion, comment, is_urgent, needs_scheduler, owes_test, was_returned_untested,
+    Occasion, comment, has_no_drain, is_urgent, needs_scheduler, owes_test, was_returned_untested,
 };
 pub use record::DrainRecord;
 pub use release::flapping_fault;

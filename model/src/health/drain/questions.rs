@@ -40,6 +40,12 @@ pub fn is_urgent(health: &NodeHealth, now: UnixTime) -> bool {
     awaits_drain || recount_is_due || state.is_changing() || must_look || may_be_lifted(health)
 }
 
+/// Whether gpuvet knows of no drain and awaits none. Only then can an old view of the node not be
+/// taken for an admin's resume.
+pub fn has_no_drain(health: &NodeHealth) -> bool {
+    *health.drain.state() == DrainState::InService && health.drain.last_seen.reason.is_none()
+}
+
 /// Whether software has lifted the drain, or may do so at any moment.
 fn may_be_lifted(health: &NodeHealth) -> bool {
     let last_seen = &health.drain.last_seen;

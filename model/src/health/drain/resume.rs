@@ -96,6 +96,7 @@ fn was_lifted_by_software(health: &NodeHealth, view: &View) -> bool {
 
     last_seen.lift == Some(Lift::Noticed)
         || last_seen.was_lifted_by_reboot(node)
+        || last_seen.was_deleted(node)
         || by_power_saving
         || (pod_is_new && drained_in_old_pod)
 }

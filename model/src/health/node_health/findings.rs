@@ -48,6 +48,10 @@ impl NodeHealth {
         if seen.expected_gpus.is_some_and(ExpectedGpus::is_empty) && check != Check::Site {
             return Some("(Slurm has no NVIDIA GPU here)");
         }
+        let has_none = seen.learnt_gpus.is_some() && self.return_gate.has_no_gpus;
+        if has_none && check != Check::Site && gpu.is_none() {
+            return Some("(the node has no NVIDIA GPU)");
+        }
         self.is_left_out(gpu, seen)
             .then_some("(Slurm does not hand out this GPU)")
     }

@@ -38,17 +38,23 @@ impl NodeHealth {
         seen: &Observation,
         config: &Config,
     ) -> Vec<Judgement> {
+        self.review_known_gpus(seen);
         let mut judgements = vec![self.judge_driver(probe, seen, config)];
         let Driver::Ready(devices) = &probe.driver else {
             return judgements;
         };
 
+        let known = seen.learnt_gpus.map(|_| self.expected_of_known(devices));
         for gpu in &devices.gpus {
             self.record_slot(&gpu.id);
             let trend = self.record_counters(gpu, probe.taken);
             judgements.extend(self.judge_gpu(gpu, &trend, devices, seen, config));
         }
         judgements.extend(self.judge_absent(devices, seen.expected_gpus));
+        if let Some(known) = known {
+            let outcome = self.judge_known_gpus(devices, known);
+            judgements.push(Judgement::new(Check::GpuCount, None, outcome));
+        }
         judgements
     }
 
@@ -57,10 +63,15 @@ impl NodeHealth {
         let is_failing = matches!(probe.driver, Driver::Failing(_));
         let failing_for = self.boot.driver_failing.advance(is_failing, probe.taken);
 
+        let has_had_gpus = match seen.learnt_gpus {
+            Some(_) => !self.slots.is_empty(),
+            None => !self.boot.gpus.is_empty(),
+        };
         let outcome = presence::driver(&DriverCase {
             driver: &probe.driver,
             expected_gpus: seen.expected_gpus,
-            gpus_seen: seen.gpus_on_bus || !self.boot.gpus.is_empty(),
+            learnt_gpus: seen.learnt_gpus,
+            gpus_seen: seen.gpus_on_bus || has_had_gpus,
             cold: seen.cold,
             failing_for: failing_for.unwrap_or_default(),
             silent_after,

@@ -9,6 +9,7 @@ mod findings;
 mod gpus;
 mod host;
 mod installation;
+mod known_gpus;
 mod load_tests;
 mod log_progress;
 mod occupants;
@@ -44,7 +45,7 @@ use crate::checks::kernel_log::{Batch, Cursor, Gap};
 use crate::checks::{Check, Finding};
 use crate::config::{Config, Mode};
 use crate::load_test::Baselines;
-use crate::readings::expected_gpus::ExpectedGpus;
+use crate::readings::expected_gpus::{ExpectedGpus, LearntGpus};
 use crate::readings::gpu::{Devices, Driver, Probe};
 use crate::readings::host::Host;
 use crate::readings::job::Job;
@@ -73,6 +74,8 @@ pub struct Observation<'a> {
     pub jobs: Option<&'a [Job]>,
     /// The GPUs that Slurm hands out here. `None` if its files do not say.
     pub expected_gpus: Option<&'a ExpectedGpus>,
+    /// What stands in for them under a scheduler that has no such files.
+    pub learnt_gpus: Option<&'a LearntGpus>,
     /// The PCI bus has an NVIDIA GPU. It is read only when neither Slurm nor the driver can say.
     pub gpus_on_bus: bool,
     /// Sources that could not be read, and why.

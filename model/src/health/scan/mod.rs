@@ -268,6 +268,7 @@ impl<'a> Scan<'a> {
             host: &Host::default(),
             jobs: None,
             expected_gpus: None,
+            learnt_gpus: None,
             gpus_on_bus: true,
             unreadable: &[],
         };

@@ -39,7 +39,7 @@ use hwmon::{fans, temperatures};
 use inventory::inventory;
 pub use partitions::partitions;
 use pci::Bus;
-pub use pci::endpoints;
+pub use pci::{endpoints, passed_through};
 use ports::ports;
 pub use ports::transmit_waits;
 pub use versions::firmware;

@@ -37,6 +37,18 @@ pub fn endpoints(sysfs: &Path) -> Vec<Endpoint> {
     devices.into_iter().map(|device| device.endpoint).collect()
 }
 
+/// The GPUs that a driver other than NVIDIA's has, or is about to get.
+pub fn passed_through(sysfs: &Path) -> Vec<PciAddress> {
+    let is_another = |driver: &str| !matches!(driver, "nvidia" | "(null)" | "");
+    let has_another = |gpu: &&Path| {
+        let bound = gpu.join("driver").read_link().map(|it| file_name(&it));
+        let next = text(&gpu.join("driver_override")).ok().flatten();
+        bound.is_ok_and(|it| is_another(&it)) || next.is_some_and(|it| is_another(&it))
+    };
+    let bus = Bus::read(sysfs).unwrap_or_default();
+    bus.gpus().filter(has_another).filter_map(slot_of).collect()
+}
+
 impl Bus {
     pub(super) fn read(sysfs: &Path) -> Result<Self> {
         let mut bus = Self::default();

@@ -179,8 +179,9 @@ impl<'a> Repairer<'a> {
     fn ask_for_reboot(&mut self) -> Result<()> {
         let context = self.context;
         let node = context.node();
+        let rebooter = context.installation.scheduler.rebooter();
         if let Err(error) = context.scheduler().reboot(node, scheduler_deadline()) {
-            let text = format!("could not ask Slurm to reboot {node}: {error}");
+            let text = format!("could not ask {rebooter} to reboot {node}: {error}");
             self.announce_reboot(&text, Some(error.to_string()))?;
             bail!(text);
         }
@@ -189,7 +190,7 @@ impl<'a> Repairer<'a> {
             health.record_reboot_request();
             Ok(())
         })?;
-        self.announce_reboot(&format!("asked Slurm to reboot {node}"), None)
+        self.announce_reboot(&format!("asked {rebooter} to reboot {node}"), None)
     }
 
     /// A request that keeps failing in the same way is announced once.

@@ -160,6 +160,7 @@ impl Machine {
             host: &host,
             jobs: Some(&[]),
             expected_gpus: None,
+            learnt_gpus: None,
             gpus_on_bus: !self.gpus.is_empty(),
             unreadable: &[],
         };
