@@ -2,6 +2,7 @@
 # make deb, rpm    make a package of it, under target/packages
 #                  with ARCH=aarch64, these cross-build for Arm
 # make demo        show it at work on a real Slurm with simulated GPUs; `make lab` gives a shell there
+# make demo-kube   the same on a real Kubernetes; `make lab-kube` gives a shell there
 # make check       rustfmt, clippy and the unit tests, with no root and no Slurm
 # make test        that, and the tests on real Slurm; docs/development/testing.md has the longer ones
 # make test-arm    cross-build for Arm, and run the unit and command tests under qemu-user
@@ -122,11 +123,14 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CORPUS := $(abspath $(or $(GPUVET_CORPUS),$(wildcard ../shared/corpus)))
 # The servers that the recipes of conf/notify are tested against.
 RECEIVERS := $(TARGET)/receivers
-IN_LAB = $(SUDO) env GPUVET_LAB=$(LAB) GPUVET_BUILT=$(LAB_BUILT) GPUVET_CORPUS=$(CORPUS) GPUVET_RECEIVERS=$(RECEIVERS) \
+# Kubernetes's programs, and a container runtime.
+KUBERNETES_VERSION := 1.34.3
+KUBE := $(TARGET)/kubernetes-$(KUBERNETES_VERSION)
+IN_LAB = $(SUDO) env GPUVET_KUBE=$(KUBE) GPUVET_LAB=$(LAB) GPUVET_BUILT=$(LAB_BUILT) GPUVET_CORPUS=$(CORPUS) GPUVET_RECEIVERS=$(RECEIVERS) \
 	GPUVET_OTHER_LAB=$(TARGET)/lab/$(OTHER_SLURM) $(if $(KEEP),GPUVET_KEEP_LAB=1) $(if $(JITTER),GPUVET_JITTER=$(JITTER))
 CARGO_TEST = $(CARGO) test --locked --workspace --config 'target."cfg(all())".runner="$(IN_LAB)"'
 
-LAB_GOALS := demo lab lint test-commands test-cluster test-install test-nccl test-upgrade test-recipes test-vm soak bench lab-build
+LAB_GOALS := demo lab demo-kube lab-kube test-kube lint test-commands test-cluster test-install test-nccl test-upgrade test-recipes test-vm soak bench lab-build kube-build
 $(LAB_GOALS): SLURM_PREFIX = /usr
 $(LAB_GOALS): export SLURM_SYSROOT = $(LAB)/root
 $(LAB_GOALS): SLURM_ETC = /etc/slurm
@@ -161,12 +165,12 @@ BY_RELEASE := admins:: doctor:: expedite:: goodput_job_kinds:: installation:: pa
 	crashes:: give_back:: goodput_suspension:: hung_rank:: live_view:: power_saving:: preflight:: sites:: slurm_settings:: \
 	slurm_upgrade:: timings::any_kind timings::newer
 
-test: check check-python lint check-arm test-commands
+test: check check-python lint check-arm test-commands test-kube
 	$(MAKE) --no-print-directory test-cluster SLURM=22.05 TESTS="$(BY_RELEASE)"
 	$(MAKE) --no-print-directory test-cluster SLURM=26.05 TESTS="$(BY_RELEASE)"
 	$(MAKE) --no-print-directory test-cluster SLURM=24.11
 
-test-all: check check-python lint check-arm test-commands
+test-all: check check-python lint check-arm test-commands test-kube
 	for release in $(RELEASES); do $(MAKE) --no-print-directory test-cluster SLURM=$$release || exit; done
 
 # conda-forge has cargo-deny ready built. Without micromamba it is compiled once, which takes some minutes.
@@ -185,7 +189,7 @@ deny: $(DENY)/bin/cargo-deny
 
 lint: $(LAB)/root/ready deny
 	$(CARGO) clippy --locked $(LINK_SLURM:%=--package %) --all-targets -- -D warnings
-	shellcheck .ci/run conf/notify/*.sh diag/*/*.sh node/src/gpu/*/*.sh packaging/*.sh packaging/postinst packaging/prerm tests/*/*.sh tests/lab/sites/*.sh tests/lab/sites/*/*.sh
+	shellcheck .ci/run conf/notify/*.sh diag/*/*.sh node/src/gpu/*/*.sh packaging/*.sh packaging/postinst packaging/prerm tests/*/*.sh tests/lab/kube/*.sh tests/lab/sites/*.sh tests/lab/sites/*/*.sh
 	@grep -q $$(sha256sum <diag/kernels/kernels.cu | cut -c1-64) diag/kernels/kernels.ptx || { echo "Run make kernels."; exit 1; }
 
 $(RECEIVERS)/ready: tests/lab/unpack.sh | needs-root
@@ -217,6 +221,30 @@ $(RECIPES)/ready:
 	$(FROM_CONDA_FORGE) --prefix $(@D)/oldest-python python=3.6
 	$(FROM_CONDA_FORGE) --prefix $(@D)/local --relocate-prefix /usr/local pytorch-cpu=2.14 numpy apptainer=1.4
 	touch $@
+
+$(KUBE)/programs/ready:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, to get Kubernetes from conda-forge:" \
+		"https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"; exit 1; }
+	rm -rf $(@D)
+	$(FROM_CONDA_FORGE) --prefix $(@D) $(patsubst %,kubernetes-%=$(KUBERNETES_VERSION),server node client) \
+		kubernetes-helm=4.2.0 etcd=3.4.16
+	touch $@
+
+$(KUBE)/runtime/ready: tests/lab/unpack.sh | needs-root
+	DEBIAN_MIRROR=$(DEBIAN_MIRROR) $< bookworm $(@D) busybox-static containerd containernetworking-plugins runc
+	touch $@
+
+.PHONY: kube-build test-kube demo-kube lab-kube
+kube-build: $(KUBE)/programs/ready $(KUBE)/runtime/ready lab-build
+
+test-kube: kube-build
+	$(CARGO_TEST) --test kube -- --test-threads=2 $(TESTS)
+
+demo-kube: kube-build
+	@$(IN_LAB) $(LAB_BUILT)/gpuvet-lab demo-kube
+
+lab-kube: kube-build
+	@$(IN_LAB) $(LAB_BUILT)/gpuvet-lab shell-kube
 
 test-recipes: IN_LAB += GPUVET_RECIPES=$(RECIPES)/local
 test-recipes: lab-build $(RECIPES)/ready
@@ -357,7 +385,7 @@ $(TARGET)/gcm/ready: | needs-root
 	touch $@
 
 bench: PROFILE = release
-bench: lab-build $(TARGET)/gcm/ready
+bench: kube-build $(TARGET)/gcm/ready
 	@$(IN_LAB) unshare --net --pid --fork --mount-proc $(LAB_BUILT)/gpuvet-lab bench $(TARGET)/gcm/bin/health_checks $(PARTS)
 
 # Needs neither Slurm nor root. Copy target/gpu-check to a machine with a GPU, or run this there.

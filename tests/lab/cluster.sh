@@ -10,34 +10,10 @@
 #   on NODE COMMAND...
 set -euo pipefail
 export PATH=/lab/bin:/opt/gpuvet/bin:/opt/slurm/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-
-wait_for() {
-    local deadline=$((SECONDS + 60))
-    until "$@" >/dev/null 2>&1; do
-        ((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2; exit 1; }
-        sleep 0.05
-    done
-}
+# shellcheck source=tests/lab/common.sh
+. "${0%/*}/common"
 
 listening() { [ -n "$(ss --no-header --listening --tcp "sport = $1")" ]; }
-not() { ! "$@"; }
-
-make_devices() {
-    mount -t tmpfs -o mode=755 dev "$1"
-    mknod -m 666 "$1/null" c 1 3
-    mknod -m 666 "$1/zero" c 1 5
-    mknod -m 666 "$1/full" c 1 7
-    mknod -m 666 "$1/random" c 1 8
-    mknod -m 666 "$1/urandom" c 1 9
-    mknod -m 666 "$1/tty" c 5 0
-    mkdir -m 1777 "$1/shm" "$1/pts"
-    mount -t devpts -o newinstance,ptmxmode=666 devpts "$1/pts"
-    ln -s pts/ptmx "$1/ptmx"
-    ln -s /proc/self/fd "$1/fd"
-    ln -s fd/0 "$1/stdin"
-    ln -s fd/1 "$1/stdout"
-    ln -s fd/2 "$1/stderr"
-}
 
 start_syslog() {
     socat -u UNIX-RECV:/dev/log "OPEN:/lab/log/$1.syslog,creat,append" &
@@ -88,25 +64,10 @@ cloud() {
 is_up() { ip link show "$1" >/dev/null 2>&1; }
 
 init() {
-    local root=$1 lab=$2 directory
-    mount --bind "$root" "$root"
-    mount -o remount,bind,ro "$root"
-    cp -r --no-clobber "$root/etc" "$lab"
-    for directory in run tmp var; do
-        mount -t tmpfs -o mode=1777 "$directory" "$root/$directory"
-    done
-    make_devices "$root/dev"
-    mount -t proc proc "$root/proc"
-    mount -t sysfs -o ro sysfs "$root/sys"
-    mount --bind "$lab" "$root/lab"
-    mount --bind "$lab/etc" "$root/etc"
-    mount --bind "$lab/prefix" "$root/opt/gpuvet"
-    # Not chroot, which a job would leave as Slurm moves it into a mount namespace of its own.
-    cd "$root"
-    pivot_root . mnt
-    cd /
-    hash -r
-    umount --lazy /mnt
+    mount_root "$1" "$2"
+    mount -t sysfs -o ro sysfs "$1/sys"
+    mount --bind "$2/prefix" "$1/opt/gpuvet"
+    enter_root "$1"
     exec /lab/bin/cluster head
 }
 

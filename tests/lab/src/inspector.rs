@@ -7,7 +7,7 @@ impl Lab {
     /// `/lab/bin/inspected-rank` too.
     pub fn install_inspector(&self) {
         let program = Build::find().tool("inspected-rank");
-        crate::cluster::copy_programs(&program, &self.path("bin/inspected-rank"))
+        crate::sandbox::copy_programs(&program, &self.path("bin/inspected-rank"))
             .expect("the stand-in");
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! A test of the cluster describes it in a [`Spec`], starts a [`Lab`], and breaks a [`Node`]. A
 //! test that needs no Slurm uses a [`Standalone`] machine. Tests never sleep for an outcome: they
-//! [`wait_until`] it holds.
+//! [`wait_until`] it holds. [`kube`] has the same for Kubernetes.
 //!
 //! Nearly everything here panics on failure, as a test would.
 
@@ -14,8 +14,10 @@ mod comment;
 pub mod fleet;
 pub mod history;
 mod inspector;
+pub mod kube;
 pub mod manual;
 mod node;
+mod sandbox;
 pub mod scenario;
 mod site;
 pub mod snapshot;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use gpuvet_sim::{Fault, Hardware, Machine};
 use serde_json::Value;
 
-use crate::cluster::quoted;
+use crate::sandbox::quoted;
 use crate::{Lab, wait_for, wait_until};
 
 /// A script that fills a small disk under the state directory.

@@ -3,15 +3,15 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use gpuvet_sim::Hardware;
 
+use crate::sandbox::copy_programs;
 use crate::{Build, Spec};
 
 /// Each is `NAME.sh` in this crate, and `/lab/bin/NAME` in the cluster.
-const SCRIPTS: [&str; 3] = ["cluster", "nvidia-smi", "ask-reboot"];
+const SCRIPTS: [&str; 4] = ["cluster", "common", "nvidia-smi", "ask-reboot"];
 
 pub(super) fn lay_out(spec: &Spec, build: &Build, lab: &Path) -> Result<()> {
     fs::set_permissions(lab, Permissions::from_mode(0o755))?;
@@ -56,11 +56,4 @@ fn shorten_standard_test(lab: &Path) -> Result<()> {
     fs::rename(&installed, lab.join("bin/gpuvet-load"))?;
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("gpuvet-load.sh");
     copy_programs(&script, &installed)
-}
-
-/// Another process copies them: a file that one of our threads has open for writing cannot be run.
-pub(crate) fn copy_programs(from: &Path, to: &Path) -> Result<()> {
-    let status = Command::new("cp").arg("-r").args([from, to]).status()?;
-    ensure!(status.success(), "cannot copy {}", from.display());
-    Ok(())
 }

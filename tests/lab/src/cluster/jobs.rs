@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use super::{Lab, quoted};
+use super::Lab;
+use crate::sandbox::quoted;
 use crate::{Comment, wait_for, wait_until};
 
 /// The end of a script that says that it has started, and runs until [`Lab::finish`].

@@ -5,16 +5,13 @@ mod hub;
 mod jobs;
 mod ranks;
 
-pub(crate) use files::copy_programs;
-
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
-use std::time::Duration;
-use std::{env, fs, thread};
+use std::path::PathBuf;
+use std::process::{Child, Command, Output};
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
+use crate::sandbox::{self, Sandbox, jitter, trimmed};
 use crate::vm::Agent;
 use crate::wait::{PATIENCE, wait_until};
 use crate::{Build, Node, Spec};
@@ -23,9 +20,6 @@ pub use ranks::{PlacedRank, RankedJob};
 
 const PATH: &str =
     "/lab/bin:/opt/gpuvet/bin:/opt/slurm/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const NAMESPACES: [&str; 5] = ["--pid", "--mount", "--uts", "--net", "--ipc"];
-/// Of each log, when a test has failed.
-const LINES_SHOWN: usize = 20;
 
 /// A running cluster, with a head node and the compute nodes `n1`, `n2` and so on.
 ///
@@ -34,9 +28,7 @@ const LINES_SHOWN: usize = 20;
 pub struct Lab {
     /// The Slurm and the gpuvet that it runs.
     pub build: Build,
-    /// The parent of all its processes. Closing its input ends them.
-    unshare: Child,
-    directory: TempDir,
+    sandbox: Sandbox,
     /// The lines that every `gpuvet.toml` of this cluster needs for its hub.
     hub_config: &'static str,
     /// In a virtual machine, what runs the scripts.
@@ -51,33 +43,17 @@ impl Lab {
 
     /// The same, with another Slurm or gpuvet than the one that `make` has chosen.
     pub fn start_from(spec: &Spec, build: Build) -> Self {
-        let directory = tempfile::Builder::new()
-            .prefix("gpuvet-lab-")
-            .tempdir()
-            .expect("a temporary directory");
+        let directory = sandbox::directory();
         files::lay_out(spec, &build, directory.path()).expect("the lab's files");
 
-        let unshare = Command::new("unshare")
-            .args(NAMESPACES)
-            .args(["--fork", "--kill-child"])
-            .arg(directory.path().join("bin/cluster"))
-            .arg("init")
-            .args([&build.root, directory.path()])
-            .env_clear()
-            .env("PATH", PATH)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("unshare");
         let mut lab = Self {
+            sandbox: Sandbox::start(directory, PATH, &build.root, &[]),
             build,
-            unshare,
-            directory,
             hub_config: spec.hub_config(),
             agent: None,
         };
 
-        lab.wait_for_daemons();
+        lab.sandbox.wait_until_ready();
         lab.wait_for_nodes(spec.nodes);
         if spec.hub {
             lab.start_hub();
@@ -89,23 +65,10 @@ impl Lab {
     pub(crate) fn in_guest(build: Build, unshare: Child, directory: TempDir, agent: Agent) -> Self {
         Self {
             build,
-            unshare,
-            directory,
+            sandbox: Sandbox::around(unshare, directory, PATH),
             hub_config: "",
             agent: Some(agent),
         }
-    }
-
-    fn wait_for_daemons(&mut self) {
-        let output = self.unshare.stdout.take().expect("a pipe");
-        let mut line = String::new();
-        BufReader::new(output)
-            .read_line(&mut line)
-            .expect("the lab's output");
-        assert_eq!(
-            line, "ready\n",
-            "the lab did not start; it needs root, with the right to make namespaces"
-        );
     }
 
     fn wait_for_nodes(&self, count: usize) {
@@ -135,7 +98,7 @@ impl Lab {
 
     /// The path from outside of what the cluster sees as `/lab/NAME`.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
+        self.sandbox.path(name)
     }
 
     /// One of the compute nodes, such as `n1`.
@@ -143,21 +106,17 @@ impl Lab {
         Node::new(self, name)
     }
 
-    /// The id from outside of the process that is PID 1 in the lab.
-    fn first_process(&self) -> String {
+    fn namespaces(&self) -> &Sandbox {
         assert!(
             self.agent.is_none(),
             "a guest's files and processes are reached only by a script"
         );
-        let path = format!("/proc/{0}/task/{0}/children", self.unshare.id());
-        let children = fs::read_to_string(path).expect("the lab's first process");
-        children.trim().into()
+        &self.sandbox
     }
 
     /// The path from outside of what the head node sees as `/NAME`.
     pub fn inside(&self, name: &str) -> PathBuf {
-        let root = format!("/proc/{}/root", self.first_process());
-        Path::new(&root).join(name)
+        self.namespaces().inside(name)
     }
 
     /// Installs a bash script as `/lab/bin/NAME`, such as a stand-in for a vendor's tool.
@@ -168,15 +127,7 @@ impl Lab {
 
     /// A program to run as root on the head node, in `/lab/work`.
     pub fn command(&self, program: &str) -> Command {
-        let mut nsenter = Command::new("nsenter");
-        nsenter
-            .args(["--target", &self.first_process()])
-            .args(NAMESPACES)
-            .args(["--root", "--wd"])
-            .args(["/usr/bin/env", "--chdir=/lab/work", program])
-            .env_clear()
-            .env("PATH", PATH);
-        nsenter
+        self.namespaces().command(program)
     }
 
     /// Runs a script with `bash -eu` as root on the head node, in `/lab/work`. It may fail.
@@ -186,26 +137,13 @@ impl Lab {
             return agent.run(script, PATIENCE);
         }
 
-        let limit = PATIENCE.as_secs().to_string();
-        self.command("timeout")
-            .args([&limit, "bash", "-euc", script])
-            .stdin(Stdio::null())
-            .output()
-            .expect("nsenter")
+        self.sandbox.run(script)
     }
 
     /// The same for a script that must succeed. Returns its output, without the last newline.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let output = self.try_sh(script);
-        let stdout = trimmed(&output.stdout);
-        let stderr = trimmed(&output.stderr);
-        assert!(
-            output.status.success(),
-            "`{script}`: {}\n{stdout}\n{stderr}",
-            output.status
-        );
-        stdout
+        sandbox::succeeded(script, &self.try_sh(script))
     }
 
     /// Runs the command of a systemd unit in the background. `unit` is the text of its file.
@@ -241,8 +179,7 @@ impl Lab {
 
     /// A file of `/lab/log`, such as `slurmctld.log`. It is empty until it exists.
     pub fn log(&self, name: &str) -> String {
-        let bytes = fs::read(self.path("log").join(name)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into()
+        self.sandbox.log(name)
     }
 
     /// Replaces `gpuvet.toml` on all nodes in one step, and keeps the lines for the hub.
@@ -260,17 +197,6 @@ impl Lab {
              timeout 5 sacct -XDP -o jobid,state,start,end,nodelist,systemcomment",
         );
         eprintln!("{}", String::from_utf8_lossy(&state.stdout));
-
-        let Ok(files) = fs::read_dir(self.path("log")) else {
-            return;
-        };
-        for file in files.flatten() {
-            let name = file.file_name().display().to_string();
-            let log = self.log(&name);
-            let lines: Vec<&str> = log.lines().collect();
-            let first_shown = lines.len().saturating_sub(LINES_SHOWN);
-            eprintln!("--- {name}\n{}", lines[first_shown..].join("\n"));
-        }
     }
 }
 
@@ -278,34 +204,6 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
             self.explain_failure();
-            if env::var_os("GPUVET_KEEP_LAB").is_some() {
-                self.directory.disable_cleanup(true);
-                eprintln!("The lab's files are in {}", self.directory.path().display());
-            }
         }
-        // Waiting closes its input. The first process then ends, and the kernel kills the rest.
-        let _ = self.unshare.wait();
     }
-}
-
-/// With `JITTER=3`, one command in three waits up to 3 s first, as on a busy machine.
-fn jitter() {
-    let Ok(setting) = env::var("GPUVET_JITTER") else {
-        return;
-    };
-    let seconds = setting
-        .parse()
-        .expect("JITTER is a whole number of seconds");
-    if fastrand::u8(..3) == 0 {
-        thread::sleep(Duration::from_secs(seconds).mul_f64(fastrand::f64()));
-    }
-}
-
-/// The text as one word of a shell.
-pub(crate) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
-fn trimmed(output: &[u8]) -> String {
-    String::from_utf8_lossy(output).trim_end().into()
 }

@@ -18,10 +18,14 @@ const KERNEL_LOG: &str = "[9.5] NVRM: Xid (PCI:0000:4e:00): 79, GPU has fallen o
 /// Other tests run the commands that build and install.
 const NOT_RUN_HERE: [&str; 3] = ["make", "sudo", "cargo"];
 
-/// The fenced blocks in this language, from all pages.
+/// The fenced blocks in this language, from all pages. Kubernetes's commands cannot run on Slurm.
 fn blocks(language: &str) -> Vec<String> {
     let mut blocks = Vec::new();
     for page in Page::all() {
+        let path = page.path.to_string_lossy();
+        if language != "toml" && path.starts_with("docs/guide/kubernetes") {
+            continue;
+        }
         blocks.extend(page.blocks(language).into_iter().map(String::from));
     }
     blocks

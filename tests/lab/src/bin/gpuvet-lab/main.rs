@@ -5,11 +5,12 @@ mod demo;
 
 use std::env;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 use clap::Parser;
 use gpuvet_lab::history::History;
-use gpuvet_lab::{Lab, Site, Spec};
+use gpuvet_lab::{Lab, Site, Spec, kube};
 use gpuvet_model::config::Config;
 use gpuvet_sim::Machine;
 
@@ -22,6 +23,8 @@ enum Arguments {
         /// A public site's configuration, with no gpuvet in it yet
         site: Option<Site>,
     },
+    /// Open a shell in a Kubernetes cluster
+    ShellKube,
     /// Write a hub's archive with a made-up month of 24 nodes
     History {
         /// For paths.state
@@ -38,6 +41,7 @@ enum Arguments {
 
 const HELP: &str = include_str!("help.txt");
 const SITE_HELP: &str = include_str!("site-help.txt");
+const KUBE_HELP: &str = include_str!("kube-help.txt");
 
 fn start_site(site: Site) -> Lab {
     let lab = Lab::start(&site.spec());
@@ -68,6 +72,20 @@ fn start(health_check_seconds: u32) -> Lab {
     lab
 }
 
+fn start_kubernetes() -> kube::Cluster {
+    let cluster = kube::Cluster::start(kube::Spec {
+        nodes: 2,
+        kubelets: 2,
+        machine: training_node,
+        ..kube::Spec::default()
+    });
+    println!(
+        "A real Kubernetes cluster is running in its own namespaces: \
+         2 nodes, each with 4 SIMULATED GPUs."
+    );
+    cluster
+}
+
 /// Four H100s that can run load tests, and whose memory is as full as in training.
 fn training_node(name: &str) -> Machine {
     let mut machine = Machine::h100(name, 4);
@@ -90,9 +108,8 @@ fn write_history(state: PathBuf) -> Result<()> {
     history.write(&config)
 }
 
-fn open_shell(lab: &Lab, help: &str) -> Result<()> {
+fn open_shell(mut bash: Command, help: &str) -> Result<()> {
     println!("{help}");
-    let mut bash = lab.command("bash");
     bash.arg("--norc").env("PS1", "lab# ");
     if let Some(terminal) = env::var_os("TERM") {
         bash.env("TERM", terminal);
@@ -104,8 +121,11 @@ fn open_shell(lab: &Lab, help: &str) -> Result<()> {
 fn main() -> Result<()> {
     match Arguments::parse() {
         Arguments::Demo => demo::run(&start(60)),
-        Arguments::Shell { site: None } => open_shell(&start(5), HELP)?,
-        Arguments::Shell { site: Some(site) } => open_shell(&start_site(site), SITE_HELP)?,
+        Arguments::Shell { site: None } => open_shell(start(5).command("bash"), HELP)?,
+        Arguments::Shell { site: Some(site) } => {
+            open_shell(start_site(site).command("bash"), SITE_HELP)?
+        }
+        Arguments::ShellKube => open_shell(start_kubernetes().command("bash"), KUBE_HELP)?,
         Arguments::History { state } => write_history(state)?,
         Arguments::Bench { gcm, only } => bench::run(&gcm, &only)?,
     }

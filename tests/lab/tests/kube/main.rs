@@ -1,0 +1,5 @@
+//! End-to-end tests on real Kubernetes. Run them with `make test-kube`.
+
+#![allow(clippy::unwrap_used)]
+
+mod chart;
