@@ -1,5 +1,6 @@
 //! What the agent does before its first check.
 
+use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use gpuvet_engine::{Context, state};
 use gpuvet_kube::nodes::{self, NodeChange};
 use gpuvet_kube::objects::node::{FAULT, Node};
-use gpuvet_kube::{NodeHandle, sample_of_nodes};
+use gpuvet_kube::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};
 use gpuvet_model::health::budget::BudgetUsage;
 use gpuvet_model::health::late_joiner;
 use gpuvet_model::health::scheduler_copy::{FieldUpdate, SchedulerCopy};
@@ -18,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Fails for what no waiting would mend: no credentials, or a node that the cluster does not have.
 pub fn take(context: &Context, handle: &NodeHandle) -> Result<()> {
+    forget_reboot_that_is_over(context);
     let server = handle.api().server();
     let server = server.context("cannot reach Kubernetes")?;
     let deadline = Instant::now() + PATIENCE;
@@ -34,6 +36,14 @@ pub fn take(context: &Context, handle: &NodeHandle) -> Result<()> {
         Err(error) => error!("{error}; the checks begin all the same"),
     }
     Ok(())
+}
+
+/// A runtime directory on a disk would keep the request, and kured would reboot again and again.
+fn forget_reboot_that_is_over(context: &Context) {
+    if state::load(context).health.cursor(&context.boot).is_none() {
+        // Usually there is none.
+        let _ = fs::remove_file(context.runtime(REBOOT_SENTINEL));
+    }
 }
 
 /// A node that is new to the cluster takes a pause of all nodes from the others.

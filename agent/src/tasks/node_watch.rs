@@ -91,11 +91,14 @@ impl NodeWatch {
 
 impl Task for NodeWatch {
     fn step(&mut self) -> Result<Next> {
+        let mut has_begun = false;
         let watched = self.node.clone().watch(jittered(PERIOD), |node| {
+            has_begun = true;
             self.outage.end("watching the Node again");
             self.handle(node);
         });
-        let Err(error) = watched else {
+        // A load balancer may cut an idle watch. If it is more than that, the next one fails.
+        let Some(error) = watched.err().filter(|_| !has_begun) else {
             return Ok(Next::Now);
         };
         let pause = (self.outage).record(format!("{error}; the checks go on"));

@@ -15,6 +15,8 @@ use super::credential::Credential;
 
 /// The API server closes a connection that has been idle for 90 s.
 const KEEP_CONNECTION: Duration = Duration::from_secs(80);
+/// A watch's own deadline is minutes away.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each connection has two such buffers. ureq's own are four times as large.
 const BUFFER: usize = 32 << 10;
 
@@ -56,6 +58,7 @@ impl Access {
             .user_agent(concat!("gpuvet/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(0)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
             .max_idle_age(KEEP_CONNECTION)
             .input_buffer_size(BUFFER)
             .output_buffer_size(BUFFER);

@@ -297,3 +297,37 @@ impl<'a> Call<'a> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, Write};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn calls_share_one_connection() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            let (stream, _) = listener.accept().unwrap();
+            drop(listener);
+            for line in BufReader::new(&stream).lines().map_while(|line| line.ok()) {
+                if line.is_empty() {
+                    let answer = "HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n{}\n";
+                    (&stream).write_all(answer.as_bytes()).unwrap();
+                }
+            }
+        });
+        let access = Access {
+            server,
+            ..Access::default()
+        };
+        let api = Api::with(access).unwrap();
+        for _ in 0..3 {
+            let deadline = Instant::now() + Duration::from_mins(1);
+            api.get::<Value>(&Target::node("n1"), deadline).unwrap();
+        }
+    }
+}
