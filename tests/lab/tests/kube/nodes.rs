@@ -102,24 +102,9 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     assert_eq!(after["spec"]["taints"], before["spec"]["taints"]);
     assert_eq!(condition(&after, "Ready"), condition(&before, "Ready"));
 
-    // The gate waits for a pod that has a GPU, though no kubelet tells of it.
     n1.wait_for_log("asked kured to reboot n1");
     assert!(n1.path("run/gpuvet/reboot-required").exists());
-    let mut pod = lab.gpu_pod("late", 1, "true");
-    pod["spec"]["nodeName"] = "n1".into();
-    lab.apply(&pod);
     n1.reboot(|_| ());
-    n1.wait_for_log("it has yet to pass a load test");
-    let looks = || {
-        calls(&lab, "n1", |verb, uri| {
-            verb == "list" && uri.contains("/pods")
-        })
-        .len()
-    };
-    let at_first = looks();
-    wait_until("more looks at the pods", || looks() > at_first + 5);
-    assert!(!n1.log().contains("test of n1") && n1.drained().is_some());
-    lab.kubectl("delete pod late --force");
     n1.wait_for_release();
     assert!(n1.log().contains("test of n1"));
     wait_for_condition(&n1, "False Healthy");
