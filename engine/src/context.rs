@@ -12,7 +12,7 @@ use gpuvet_model::config::{Config, ConfigMistake, InForce};
 use gpuvet_model::health::node_health::NodeHealth;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::MigOrder;
-use gpuvet_model::types::id::BootId;
+use gpuvet_model::types::id::{BootId, JobId};
 use gpuvet_model::types::time::Moment;
 use gpuvet_node::gpu::GpuDriver;
 use gpuvet_node::gpu::nvidia::Nvidia;
@@ -247,6 +247,31 @@ impl Context {
     /// Whether the scheduler runs some jobs again by itself when they fail.
     pub(crate) fn requeues_failed_jobs(&self) -> bool {
         self.services.scheduler.requeues_failed_jobs()
+    }
+
+    /// What people call one of this node's jobs, such as `job 7` or `pod ml/train-0`.
+    pub fn job_name(&self, job: JobId) -> String {
+        self.services.scheduler.job_name(job)
+    }
+
+    /// A notice for the site's hook, with its `job` as people know that.
+    pub(crate) fn name_job_in(&self, notice: String) -> String {
+        self.services.scheduler.name_job_in(notice)
+    }
+
+    /// The job of a process that is no task of a job step.
+    pub fn job_of_process(&self, pid: u32) -> Option<JobId> {
+        self.services.scheduler.job_of_process(pid)
+    }
+
+    /// Whether a job's processes can outlive it.
+    pub(crate) fn jobs_leave_processes(&self) -> bool {
+        self.services.scheduler.jobs_leave_processes()
+    }
+
+    /// Whether any GPU here may be some job's that the node has not stored.
+    pub fn has_unknown_jobs(&self) -> bool {
+        self.services.scheduler.has_unknown_jobs()
     }
 
     /// What the watcher has read of the kernel log, and no pass of its own has judged. A pass takes

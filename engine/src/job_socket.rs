@@ -12,7 +12,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use gpuvet_model::messages::{DEFAULT_CONFIG, JOBS_DIRECTORY};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
@@ -24,6 +24,8 @@ use crate::watcher_client::message;
 
 /// The socket's name in its [`directories`].
 pub const NAME: &str = "socket";
+/// The emptyDir volume in which a pod gets a socket of its own.
+pub const POD_VOLUME: &str = "gpuvet-marks";
 /// The most bytes in a request or an answer.
 pub const LONGEST: usize = 8192;
 /// The answer to a sender who has enough views under way, and may try again.
@@ -114,6 +116,37 @@ pub fn mark(context: &Context, job: JobId, ask: JobRequest) -> Result<()> {
     }
     receive(&own, deadline)?.map_err(|why| anyhow!(why))?;
     Ok(())
+}
+
+/// Sends a mark from inside a pod, whose socket is its own and says whose the mark is.
+pub fn mark_from_pod(ask: JobRequest) -> Result<()> {
+    let path = Path::new(JOBS_DIRECTORY).join(NAME);
+    ensure!(
+        Path::new(JOBS_DIRECTORY).exists(),
+        "to send marks, a pod needs an emptyDir volume named {POD_VOLUME} at {JOBS_DIRECTORY}"
+    );
+    // The agent makes the socket as the pod starts.
+    let deadline = Instant::now() + TIMEOUT;
+    ensure!(
+        wait::until_true(deadline - RESTART, || path.exists()),
+        "no gpuvet listens at {}: the volume must be an emptyDir named {POD_VOLUME}, \
+         in a pod with a GPU",
+        path.display()
+    );
+    let request = Request {
+        job: JobId::default(),
+        ask,
+        at: None,
+    };
+    post(&path, &request, deadline)?;
+    Ok(())
+}
+
+/// Passes a pod's mark on to the watcher, and wants no answer.
+pub fn forward(context: &Context, request: &Request) -> Result<()> {
+    let bytes = serde_json::to_vec(request)?;
+    let deadline = Instant::now() + TIMEOUT;
+    send(&UnixDatagram::unbound()?, &socket(context), &bytes, deadline)
 }
 
 /// A container may have only the directory.

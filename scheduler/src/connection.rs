@@ -82,7 +82,7 @@ pub trait JobControl {
     fn job_status(&mut self, job: JobId, deadline: Instant) -> Result<Option<JobStatus>>;
 
     /// The job's part of each of its GPUs on `node`, in the scheduler's order, where 1 is a whole
-    /// GPU. `None` if it no longer has any there.
+    /// GPU. `None` if it no longer has any there, or if the scheduler gives out no shares.
     fn gpu_shares(&mut self, job: JobId, node: &str, deadline: Instant)
     -> Result<Option<Vec<f64>>>;
 

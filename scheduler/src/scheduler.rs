@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuvet_model::config::Config;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::{ExpectedGpus, MigOrder};
+use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 use crate::Connection;
@@ -30,6 +31,31 @@ pub trait Scheduler: Send + Sync {
 
     /// Whether it runs some jobs again by itself when they fail.
     fn requeues_failed_jobs(&self) -> bool {
+        false
+    }
+
+    /// What people call one of this node's jobs, such as `job 7` or `pod ml/train-0`.
+    fn job_name(&self, job: JobId) -> String {
+        format!("job {job}")
+    }
+
+    /// A notice for the site's hook, in JSON, with its `job` as people know that.
+    fn name_job_in(&self, notice: String) -> String {
+        notice
+    }
+
+    /// The job of a process that is no task of a job step.
+    fn job_of_process(&self, _pid: u32) -> Option<JobId> {
+        None
+    }
+
+    /// Whether a job's processes can outlive it. A container's cannot.
+    fn jobs_leave_processes(&self) -> bool {
+        true
+    }
+
+    /// Whether it may have given any GPU here to a job that the node has not stored.
+    fn has_unknown_jobs(&self) -> bool {
         false
     }
 }

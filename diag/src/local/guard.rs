@@ -18,8 +18,8 @@ const ASK_SLURM_EVERY: Duration = Duration::from_secs(2);
 
 /// Why a test has to end early.
 pub enum Interruption {
-    /// The job with this id has come to the node.
-    JobStarted(JobId),
+    /// The job that has this name has come to the node.
+    JobStarted(String),
     /// An admin has put the node back in service during its return test.
     NodeResumed,
     /// A job in the queue could use the node that an idle test holds.
@@ -33,7 +33,7 @@ pub enum Interruption {
 impl fmt::Display for Interruption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::JobStarted(job) => write!(f, "job {job} has started"),
+            Self::JobStarted(job) => write!(f, "{job} has started"),
             Self::NodeResumed => f.write_str("the node has been resumed"),
             Self::Detached => f.write_str("an admin has detached gpuvet from the driver"),
             Self::OutOfTime => f.write_str("its time is up"),
@@ -85,7 +85,7 @@ impl<'a> Guard<'a> {
         let mut ask_slurm_at = Instant::now();
         loop {
             if let Some(job) = self.new_job() {
-                return Some(Interruption::JobStarted(job));
+                return Some(Interruption::JobStarted(self.context.job_name(job)));
             }
             if self.context.gpu_driver().is_detached() {
                 return Some(Interruption::Detached);

@@ -38,6 +38,11 @@ pub fn run(context: &Context, request: &Request) -> Result<Results> {
         !context.gpu_driver().is_detached(),
         "gpuvet is detached from the driver; run `gpuvet attach` first"
     );
+    // The gate has had the scheduler's word that the node is empty.
+    ensure!(
+        purpose == Purpose::Gate || !context.has_unknown_jobs(),
+        "gpuvet cannot tell which GPUs pods have, so it loads none; see the agent's log"
+    );
     let scratch = tempfile::tempdir()?;
     let lock_directory = lock_directory(context, purpose, scratch.path());
     let reservation = context

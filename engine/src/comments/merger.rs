@@ -209,7 +209,7 @@ impl<'a> Merger<'a> {
         match update {
             Update::Write(text) => {
                 scheduler.write_comment(attempt, field, &text, scheduler_deadline())?;
-                info!("job {job}: {comment}");
+                info!("{}: {comment}", self.context.job_name(job));
                 if is_partial {
                     kept_records::ask_after_write(self.context, scheduler, attempt);
                 }
@@ -289,7 +289,8 @@ impl Task for Merger<'_> {
             let Err(error) = self.merge_job(&mut *scheduler, due.job) else {
                 continue;
             };
-            warn!("job {}: its goodput is kept for later: {error:#}", due.job);
+            let job = self.context.job_name(due.job);
+warn!("{job}: its goodput is kept for later: {error:#}");
             // With slurmdbd away, one timeout a round is enough.
             if error
                 .downcast_ref()

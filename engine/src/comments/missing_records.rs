@@ -113,8 +113,8 @@ impl<'a> MissingRecords<'a> {
                     scheduler_deadline(),
                 )?;
                 warn!(
-                    "job {}: no node has a record of it, so it is marked as not seen",
-                    found.job
+                    "{}: no node has a record of it, so it is marked as not seen",
+                    self.context.job_name(found.job)
                 );
                 kept_records::ask_after_write(self.context, &mut *scheduler, attempt);
             }

@@ -79,7 +79,7 @@ impl Orders<'_> {
 
         set_given_back(self.context, job, Some(why))?;
         if let Err(why) = self.tell_owner(order) {
-            error!("job {}: {why}", job.id);
+            error!("{}: {why}", running.name());
         }
         let deadline = scheduler_deadline();
         let given = match step {

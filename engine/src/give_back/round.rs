@@ -40,7 +40,7 @@ pub fn round(context: &Context, news: &[JobId]) -> Result<Option<Duration>> {
         all[place].due = Some(now().plus(weigh_every));
         all[place].reviewed = Some(now());
         let reviewed = review(context, &mut all, place, *key, job);
-        report(reviewed.with_context(|| format!("job {}", job.id)));
+        report(reviewed.with_context(|| context.job_name(job.id)));
         watched::save(context, &all)?;
     }
 

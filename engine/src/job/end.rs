@@ -38,7 +38,7 @@ pub fn end(context: &Context, id: JobId) -> Pass {
 }
 
 /// `change` returns whether it changed anything.
-fn change_job(
+pub(super) fn change_job(
     context: &Context,
     id: JobId,
     durability: Durability,
@@ -47,6 +47,6 @@ fn change_job(
     let changed =
         context.store(|store| store.change_jobs(durability, |job| job.id == id && change(job)));
     if let Err(error) = changed {
-        error!("job {id}: {error}");
+        error!("{}: {error}", context.job_name(id));
     }
 }

@@ -19,6 +19,9 @@ use crate::{Context, decisions, pause, state};
 /// Asks the scheduler whether the jobs of the processes that seem to be in none have ended.
 /// Returns whether any has.
 pub fn trace(context: &Context, health: &NodeHealth) -> Result<bool> {
+    if !context.jobs_leave_processes() {
+        return Ok(false);
+    }
     let procfs = &context.config.paths.procfs;
     let unexplained = health.unexplained_processes();
     let mut scheduler = context.scheduler();

@@ -7,6 +7,7 @@ pub mod gpu_use;
 mod gpus;
 pub mod hang_report;
 mod late_answer;
+pub mod hookless;
 pub mod leftovers;
 pub mod note;
 pub mod orders;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use gpuvet_model::config::Mode;
 use gpuvet_model::jobs::{Decision, JobOrders, Order};
 use gpuvet_model::types::id::JobId;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_node::store::JobKey;
 use gpuvet_scheduler::Connection;
 use tracing::{error, info, warn};
@@ -55,7 +56,11 @@ fn give(
         }
         Order::Requeue { hold } => {
             scheduler.requeue(job, *hold, scheduler_deadline())?;
-            warn!("job {job}: requeued it");
+            let done = match context.installation.scheduler {
+                SchedulerKind::Slurm => "requeued",
+                SchedulerKind::Kubernetes => "evicted",
+            };
+            warn!("{}: {done} it", context.job_name(job));
         }
     }
     Ok(())
@@ -66,6 +71,6 @@ pub fn notify(context: &Context, scheduler: &mut dyn Connection, job: JobId, tex
     if context.config.goodput.tell_users
         && let Err(why) = scheduler.notify(job, text, scheduler_deadline())
     {
-        error!("job {job}: {why}");
+        error!("{}: {why}", context.job_name(job));
     }
 }

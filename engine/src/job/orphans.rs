@@ -41,7 +41,7 @@ pub fn end_orphans(
             continue;
         }
 
-        warn!("job {} has ended without an epilog", job.id);
+        warn!("{} has ended without an epilog", context.job_name(job.id));
         let now = context.now();
         context.store(|store| {
             store.change_jobs(Durability::Flushed, |stored| {
@@ -49,7 +49,9 @@ pub fn end_orphans(
             })
         })?;
         note::remove(context, job.id);
-        report(have_leftovers_looked_for(context, job, &now));
+        if context.jobs_leave_processes() {
+            report(have_leftovers_looked_for(context, job, &now));
+        }
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use gpuvet_model::checks::Finding;
 use gpuvet_model::config::Mode;
 use gpuvet_model::config::job_options::JobOptions;
@@ -145,7 +146,7 @@ fn occasion(context: &Context, new: &NewJob) -> Occasion {
 }
 
 /// If the job fails at once, that counts toward proof of the node's fault.
-fn watch_for_failure(context: &Context, job: &Job) {
+pub(super) fn watch_for_failure(context: &Context, job: &Job) {
     report(state::update(context, |health| {
         health.record_job_start(job, context.node());
         Ok(())
@@ -162,7 +163,6 @@ fn admission(context: &Context, health: &NodeHealth, is_refused: bool) -> Admiss
 
 fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -> Job {
     let mut job = Job {
-        id: new.id,
         user: new.user,
         group: new.group,
         restarts: new.restarts,
@@ -171,16 +171,8 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
             ..JobOptions::default()
         },
         nodes: new.nodes.clone(),
-        gpus,
         portions,
-        started: context.now(),
-        end: None,
-        fault: None,
-        hung_rank: None,
-        late_rank: None,
-        unidentified: None,
-        given_back: None,
-        preflight: None,
+        ..Job::new(new.id, gpus, context.now())
     };
     if job.unknown_devices() > 0 {
         job.unidentified = Some(new.assigned());
@@ -199,7 +191,22 @@ fn job(context: &Context, new: &NewJob, gpus: JobGpus, portions: Vec<Portion>) -
 }
 
 /// A refused job is stored too, so that its comment names the fault.
-fn store(context: &Context, mut job: Job, health: &NodeHealth, refusal: Option<&Finding>) {
+fn store(context: &Context, job: Job, health: &NodeHealth, refusal: Option<&Finding>) {
+    let id = job.id;
+    if let Err(error) = add_to_store(context, job, health, refusal) {
+        error!("job {id} will have no goodput from this node: {error}");
+        return;
+    }
+    report(ras_address::request_if_shared(context, id));
+}
+
+/// Stores the job with the fault that it starts on, if there is one.
+pub(super) fn add_to_store(
+    context: &Context,
+    mut job: Job,
+    health: &NodeHealth,
+    refusal: Option<&Finding>,
+) -> Result<()> {
     let hit = match refusal {
         Some(finding) => Some((finding, Harm::Wounded)),
         None => jobs::worst_hit(health, &job),
@@ -207,12 +214,5 @@ fn store(context: &Context, mut job: Job, health: &NodeHealth, refusal: Option<&
     if let Some((finding, harm)) = hit {
         job.hit_by(finding.to_job_fault(harm, job.started.wall));
     }
-    if let Err(error) = context.store(|store| store.add_job(&job)) {
-        error!(
-            "job {} will have no goodput from this node: {error}",
-            job.id
-        );
-        return;
-    }
-    report(ras_address::request_if_shared(context, job.id));
+    context.store(|store| store.add_job(&job))
 }

@@ -67,7 +67,7 @@ pub(super) fn running_job(context: &Context, id: JobId) -> Result<Job> {
     let jobs = stored.transpose()?.into_iter().flatten();
     jobs.map(|(_, job)| job)
         .find(|job| job.id == id && job.is_running(&context.boot))
-        .with_context(|| format!("job {id} is not running with a GPU there"))
+        .with_context(|| format!("{} is not running with a GPU there", context.job_name(id)))
 }
 
 fn gpu_view(context: &Context, job: &Job, position: usize) -> Result<GpuView> {

@@ -39,9 +39,10 @@ pub struct NewStall {
 /// Asks NCCL for the hung rank if that is allowed, and tells the job, its record and the hook.
 pub fn look_into(context: &Context, stall: &NewStall) -> Result<()> {
     let job = stall.job;
+    let name = context.job_name(job);
     let running = context.scheduler().running_job(job, scheduler_deadline());
     let running = running.unwrap_or_else(|why| {
-        error!("job {job}: cannot tell whose it is: {why}");
+        error!("{name}: cannot tell whose it is: {why}");
         None
     });
 
@@ -49,7 +50,7 @@ pub fn look_into(context: &Context, stall: &NewStall) -> Result<()> {
         let why = NoAnswer::Failed(format!("of an error: {error:#}"));
         nccl::report(job, Err(why), &JobView::default())
     });
-    info!("job {job}: {}", report.text);
+    info!("{name}: {}", report.text);
     announce(context, stall, running.unwrap_or_default(), &report);
 
     let is_running = hang_report::keep(context, job, &report)?;
@@ -61,6 +62,10 @@ pub fn look_into(context: &Context, stall: &NewStall) -> Result<()> {
 }
 
 fn ask(context: &Context, stall: &NewStall, running: Option<&RunningJob>) -> Result<HangReport> {
+    if running.is_some_and(|running| running.pod.is_some()) {
+        let why = NoAnswer::Failed("gpuvet does not ask it in a pod".into());
+        return Ok(nccl::report(stall.job, Err(why), &JobView::default()));
+    }
     let job = running_job(context, stall.job)?;
     let running = running.context("Slurm does not say whether the job is protected")?;
     let policy = context.config.job_policy(&running.class, &job.options);
@@ -91,7 +96,7 @@ fn announce(context: &Context, stall: &NewStall, running: RunningJob, report: &H
 
     let job = stall.job;
     let how = stall.notice.trim_start_matches("gpuvet: this job ");
-    let mut text = format!("job {job} {how}");
+    let mut text = format!("{} {how}", context.job_name(job));
     if report.verdict != NcclVerdict::Unknown {
         text += &format!(" {}", report.text);
     }

@@ -34,7 +34,8 @@ pub fn post_about(
         at: now.to_string(),
         text,
     };
-    if let Err(error) = context.store(|store| store.add_notice(&serde_json::to_string(&notice)?)) {
+    let json = || serde_json::to_string(&notice).map(|json| context.name_job_in(json));
+    if let Err(error) = context.store(|store| store.add_notice(&json()?)) {
         error!("notify.command will not hear of this: {error}");
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the node, and has the model judge that.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,8 @@ use gpuvet_model::install;
 use gpuvet_model::readings::expected_gpus::ExpectedGpus;
 use gpuvet_model::readings::gpu::{Driver, Probe};
 use gpuvet_model::readings::host::Host;
-use gpuvet_model::readings::job::Job;
+use gpuvet_model::readings::job::{EndStage, Job};
+use gpuvet_model::types::id::JobId;
 use gpuvet_node::gpu::{Depth, ProbeRequest};
 use gpuvet_node::host::sysfs;
 use gpuvet_scheduler::{Freshness, NodeConfig};
@@ -175,6 +177,8 @@ impl Readings {
         let config_file = context.installation.config_file();
         health.note_config_mistake(config_file, context.config_mistake.as_ref());
 
+        let holders = jobs.map(|jobs| possible_holders(context, jobs));
+        let jobs = holders.as_deref();
         self.enter_late_answer(context, jobs, health);
         let mut log = self.log.take();
         if let Some(batch) = &mut log {
@@ -250,6 +254,23 @@ impl Readings {
         };
         health.observe(&observation, &context.config);
     }
+}
+
+/// The jobs by which whatever is on a GPU is judged.
+fn possible_holders<'a>(context: &Context, jobs: &'a [Job]) -> Cow<'a, [Job]> {
+    let mut holders = Cow::Borrowed(jobs);
+    if !context.jobs_leave_processes() {
+        // What is on a GPU after such a job is not that job's, so no rule hears of its end.
+        holders.to_mut().retain_mut(|job| {
+            let end = job.end.take();
+            end.is_none_or(|end| end.stage == EndStage::Checking)
+        });
+    }
+    if context.has_unknown_jobs() {
+        let on_any_gpu = Job::new(JobId::default(), vec![None], context.now());
+        holders.to_mut().push(on_any_gpu);
+    }
+    holders
 }
 
 fn has_kernel_module(paths: &Paths) -> bool {

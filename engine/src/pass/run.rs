@@ -245,7 +245,10 @@ impl<'a> Steps<'a> {
         for job in health.recent_jobs().undecided() {
             let status = match self.scheduler.job_status(job, deadline) {
                 Ok(status) => status,
-                Err(error) => return error!("cannot tell how job {job} has ended: {error}"),
+                Err(error) => {
+let job = self.context.job_name(job);
+return error!("cannot tell how {job} has ended: {error}");
+}
             };
             if let Some(proof) = health.record_job_status(job, status) {
                 return decisions::proved(self.context, health, &proof.to_string());

@@ -15,7 +15,7 @@ const USUAL_UNUSED_GRACE: Duration = Duration::from_mins(30);
 /// What `[[jobs]]` entries choose jobs by. Each name is empty where the job has none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobClass {
-    /// The partition that it runs in.
+    /// The partition that it runs in, or a pod's namespace.
     pub partition: String,
     /// Its quality of service.
     pub qos: String,
@@ -27,6 +27,7 @@ pub struct JobClass {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobRule {
+    #[serde(alias = "namespace")]
     partition: Option<String>,
     qos: Option<String>,
     reservation: Option<String>,

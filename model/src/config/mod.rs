@@ -86,6 +86,8 @@ pub struct Config {
     pub early_warning: EarlyWarning,
     /// Metrics for node_exporter's textfile collector.
     pub metrics: Metrics,
+    /// What only the agent on a Kubernetes node goes by.
+    pub kubernetes: Kubernetes,
     /// What `gpuvet report` and `gpuvet size` assume.
     pub capacity: Capacity,
     /// What `gpuvet report` holds each QOS to.

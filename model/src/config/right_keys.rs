@@ -10,13 +10,14 @@ const OVERRIDE: &str = "override";
 /// The keys without which an entry is not valid.
 const REQUIRED: [&str; 3] = ["name", "command", "qos"];
 /// The keys that say what an entry is for, and names that admins may give them.
-const SELECTORS: [&str; 8] = [
+const SELECTORS: [&str; 9] = [
     "nodes",
     "nodelist",
     "hosts",
     "node_states",
     "model",
     "partition",
+    "namespace",
     "qos",
     "reservation",
 ];

@@ -61,6 +61,9 @@ section! {
         /// check where it is.
         #[serde(deserialize_with = "some_absolute")]
         slurm_conf: Option<PathBuf> = None,
+        /// The kubelet's directory, on Kubernetes.
+        #[serde(deserialize_with = "absolute")]
+        kubelet: PathBuf = "/var/lib/kubelet".into(),
     }
 }
 
@@ -303,7 +306,8 @@ section! {
     /// `[policy]`. What gpuvet may do to running jobs and faulty nodes.
     Policy {
         /// What it may do beyond draining and advising. Choose from "cap_power",
-        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back".
+        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back",
+        /// and on Kubernetes "evict".
         actions: Vec<Permit> = Vec::new(),
         /// How often gpuvet weighs a job again while a fault touches it.
         #[serde(with = "span")]
@@ -554,6 +558,15 @@ section! {
 }
 
 section! {
+    /// `[kubernetes]`. What only the agent on a Kubernetes node goes by.
+    Kubernetes {
+        /// How often a node writes the figures so far on one of its running pods. 0 is never.
+        #[serde(with = "span_or_zero")]
+        progress_every: Duration = Duration::from_mins(10),
+    }
+}
+
+section! {
     /// `[capacity]`. What `gpuvet report` and `gpuvet size` assume.
     Capacity {
         /// The cost of one GPU-hour, in the site's currency.
@@ -603,6 +616,8 @@ named! {
         KillLeftovers = "kill_leftovers",
         /// Requeue or cancel a job that uses none of its GPUs, as its `when_unused` says.
         GiveBack = "give_back",
+        /// Evict a pod whose GPU has failed.
+        Evict = "evict",
     }
 }
 

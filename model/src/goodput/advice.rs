@@ -4,6 +4,7 @@ use super::straggler::Cause;
 use super::summary::{Wait, comments};
 use super::{ArraySummary, Comment, Ending, Hours, JobSummary, Source};
 use crate::types::amount;
+use crate::types::scheduler_kind::SchedulerKind;
 
 /// Waste of less than this share of the job is not worth advice.
 const NOTABLE: f64 = 0.05;
@@ -21,20 +22,30 @@ struct Waste {
 impl JobSummary {
     /// One sentence about whatever cost the most, or about why nothing is known.
     pub fn advice(&self) -> String {
+        self.advice_on(SchedulerKind::Slurm)
+    }
+
+    /// The same, in the words of this scheduler.
+    pub fn advice_on(&self, scheduler: SchedulerKind) -> String {
         let comments = comments(&self.attempts);
         if comments.iter().any(|comment| comment.late_rank.is_some()) {
             return self.advice_or(
+                scheduler,
                 "The GPUs were busy, but partly in waiting for a late rank: see the job's output.",
             );
         }
         let ending = self.attempts.last().and_then(|last| last.attempt.ending);
+        if ending == Some(Ending::Failed) && scheduler == SchedulerKind::Kubernetes {
+            return self.advice_or(scheduler, "The GPUs were well used until the pod failed.");
+        }
         if ending == Some(Ending::Failed) {
             return self.advice_or(
+                scheduler,
                 "The GPUs were well used until the job failed. \
                  If a GPU error ended it, the end of its standard error says so.",
             );
         }
-        self.advice_or("The GPUs were well used: there is nothing to change.")
+        self.advice_or(scheduler, "The GPUs were well used: there is nothing to change.")
     }
 
     /// The same for all of an array's tasks, whose sum can hide the few that went wrong.
@@ -42,10 +53,10 @@ impl JobSummary {
         if array.odd_tasks.is_empty() {
             return self.advice();
         }
-        self.advice_or("The GPUs were well used on the whole, so look only at what is odd.")
+        self.advice_or(SchedulerKind::Slurm, "The GPUs were well used on the whole, so look only at what is odd.")
     }
 
-    fn advice_or(&self, if_no_waste: &str) -> String {
+    fn advice_or(&self, scheduler: SchedulerKind, if_no_waste: &str) -> String {
         let comments = comments(&self.attempts);
         let Some(&last) = comments.last() else {
             return why_no_figures(self).into();
@@ -77,8 +88,8 @@ impl JobSummary {
         let wastes = [
             idling(hours, &comments),
             stalling(hours, &comments),
-            lost_work(hours, &comments),
-            work_of_unknown_fate(&comments),
+            lost_work(hours, &comments, scheduler),
+            work_of_unknown_fate(&comments, scheduler),
             throttling(hours, &comments),
         ];
         let costliest = wastes
@@ -218,11 +229,13 @@ fn stalling(hours: &Hours, comments: &[&Comment]) -> Waste {
     }
 }
 
-fn lost_work(hours: &Hours, comments: &[&Comment]) -> Waste {
+fn lost_work(hours: &Hours, comments: &[&Comment], scheduler: SchedulerKind) -> Waste {
     let is_assumed = comments
         .iter()
         .any(|comment| comment.checkpoint == Some(Source::Assumed));
-    let remedy = if is_assumed {
+    let remedy = if is_assumed && scheduler == SchedulerKind::Kubernetes {
+        "mark checkpoints, as this figure assumes the site's interval"
+    } else if is_assumed {
         "report checkpoints with --gpuvet-checkpoint=PATH, \
          as this figure assumes the site's interval"
     } else {
@@ -238,17 +251,19 @@ fn lost_work(hours: &Hours, comments: &[&Comment]) -> Waste {
 }
 
 /// The work of attempts that were cut short with no checkpoint known. All of it may be lost.
-fn work_of_unknown_fate(comments: &[&Comment]) -> Waste {
+fn work_of_unknown_fate(comments: &[&Comment], scheduler: SchedulerKind) -> Waste {
     let gpu_hours = comments
         .iter()
         .filter(|comment| comment.lost.is_none())
         .map(|comment| Hours::of(comment).goodput)
         .sum();
-    let advice = "The job was interrupted with no checkpoint known: \
-                  give --gpuvet-checkpoint=PATH to see what that cost.";
+    let remedy = match scheduler {
+        SchedulerKind::Slurm => "give --gpuvet-checkpoint=PATH",
+        SchedulerKind::Kubernetes => "mark its checkpoints",
+    };
     Waste {
         gpu_hours,
-        advice: advice.into(),
+        advice: format!("The job was interrupted with no checkpoint known: {remedy} to see what that cost."),
     }
 }
 

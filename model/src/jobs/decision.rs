@@ -73,7 +73,7 @@ pub fn decide(inputs: Inputs) -> Decision {
     let advised = choices.first().copied().unwrap_or(Choice::CarryOn);
     let taken = choices
         .into_iter()
-        .find(|&choice| is_permitted(choice, &rationale, &inputs.permits))
+        .find(|&choice| is_permitted(choice, &rationale, &inputs))
         .unwrap_or(Choice::CarryOn);
     Decision {
         advised,
@@ -84,11 +84,13 @@ pub fn decide(inputs: Inputs) -> Decision {
     }
 }
 
-fn is_permitted(choice: Choice, rationale: &Rationale, permits: &[Permit]) -> bool {
+fn is_permitted(choice: Choice, rationale: &Rationale, inputs: &Inputs) -> bool {
+    let permits = &inputs.permits;
     match choice {
         Choice::CarryOn => true,
         Choice::CapPower => permits.contains(&Permit::CapPower),
         Choice::CheckpointRequeue => permits.contains(&Permit::CheckpointRequeue),
+        Choice::Requeue if inputs.is_pod() => permits.contains(&Permit::Evict),
         Choice::Requeue => {
             let checkpoint_saved = *rationale == Rationale::CheckpointSaved;
             permits.contains(&Permit::Requeue)
@@ -110,6 +112,11 @@ fn worthwhile_moves(inputs: &Inputs, costs: &Costs) -> (Vec<Choice>, Rationale) 
         Harm::Wounded if inputs.is_dead() => {
             moves_of_broken_job(inputs, Rationale::NoWorkSinceFault)
         }
+
+        Harm::Wounded if inputs.is_pod() && inputs.impact.drains => {
+            (vec![Requeue], Rationale::GpuFailed)
+        }
+        _ if inputs.is_pod() => (Vec::new(), Rationale::GpuStillWorks),
 
         _ if !inputs.capacity.is_enough() => (Vec::new(), Rationale::NowhereToRestart),
         Harm::Wounded if inputs.has_awaited_checkpoint() => {
@@ -202,6 +209,38 @@ mod tests {
             "everything is switched on"
         );
         decision.advised
+    }
+
+    #[test]
+    fn a_pod_goes_only_off_a_failed_gpu_of_a_cordoned_node_and_only_by_evict() {
+        let pod = |harm, change: fn(&mut Inputs)| {
+            let mut case = inputs(5, 72 * HOUR, 50);
+            case.job.pod = Some("ml/train-0".into());
+            case.impact.harm = harm;
+            change(&mut case);
+            decide(case)
+        };
+        for harm in [Harm::Wounded, Harm::Fatal, Harm::Corrupting] {
+            assert_eq!(pod(harm, |_| ()).taken, Requeue);
+            let spared: [fn(&mut Inputs); 4] = [
+                |it| it.permits.retain(|permit| *permit != Permit::Evict),
+                |it| it.capacity.drained = false,
+                |it| it.job.requeueable = false,
+                |it| it.policy.protected = true,
+            ];
+            for change in spared {
+                let decision = pod(harm, change);
+                assert_eq!(decision.taken, CarryOn);
+                let answers = decision.answers().map(|(_, answer)| answer).join(" ");
+                let words = format!("{} {} {answers}", decision.summary(), decision.notice());
+                assert!(!words.contains("requeue") && !words.contains("scontrol"), "{words}");
+            }
+        }
+        assert_eq!(pod(Harm::Slow, |_| ()).advised, CarryOn);
+        assert_eq!(pod(Harm::Wounded, |it| it.impact.drains = false).advised, CarryOn);
+
+        let on_slurm = pod(Harm::Fatal, |it| (it.job.pod, it.permits) = (None, vec![Permit::Evict]));
+        assert_eq!(on_slurm.taken, CarryOn);
     }
 
     #[test]

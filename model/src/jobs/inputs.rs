@@ -77,6 +77,11 @@ pub(super) fn hours(span: Duration) -> f64 {
 }
 
 impl Inputs {
+    /// To requeue a pod is to evict it.
+    pub(super) fn is_pod(&self) -> bool {
+        self.job.pod.is_some()
+    }
+
     /// Whether the checkpoint that gpuvet has been waiting for is complete, and has not gone stale.
     pub(super) fn has_awaited_checkpoint(&self) -> bool {
         let (Some(asked), Some(checkpoint)) = (self.asked, self.checkpoint) else {

@@ -36,12 +36,16 @@ pub enum Rationale {
     GainTooSmall,
     /// A restart gains enough, but only after a checkpoint.
     RestartPaysOnceSaved,
+    /// A pod's GPU has failed. Its grace period is its time to save a checkpoint.
+    GpuFailed,
+    /// A pod's GPU works, and no node can tell whether the cluster has room for the pod.
+    GpuStillWorks,
     /// A text that another version of gpuvet wrote. It is kept as it is.
     Other(String),
 }
 
 impl Rationale {
-    const KNOWN: [Self; 14] = [
+    const KNOWN: [Self; 16] = [
         Self::Protected,
         Self::NotRequeueable,
         Self::Heterogeneous,
@@ -56,9 +60,11 @@ impl Rationale {
         Self::RestartCostsLess,
         Self::GainTooSmall,
         Self::RestartPaysOnceSaved,
+        Self::GpuFailed,
+        Self::GpuStillWorks,
     ];
 
-    fn text(&self) -> &str {
+    pub(super) fn text(&self) -> &str {
         match self {
             Self::Protected => "the job is protected",
             Self::NotRequeueable => "the job cannot be requeued, so stopping it would end it",
@@ -74,6 +80,8 @@ impl Rationale {
             Self::RestartCostsLess => "a restart costs less than running slowly",
             Self::GainTooSmall => "a restart would not gain enough",
             Self::RestartPaysOnceSaved => "a restart pays once its work is saved",
+            Self::GpuFailed => "its GPU has failed",
+            Self::GpuStillWorks => "its GPU still works",
             Self::Other(text) => text,
         }
     }

@@ -44,9 +44,20 @@ pub struct RunningJob {
     /// When it was last suspended or resumed, if it ever was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed: Option<UnixTime>,
+    /// Its `namespace/name`, if it is a pod. Its `id` then means nothing to people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
 }
 
 impl RunningJob {
+    /// What people call it: `job 7`, or `pod ml/train-0`.
+    pub fn name(&self) -> String {
+        match &self.pod {
+            Some(pod) => format!("pod {pod}"),
+            None => format!("job {}", self.id),
+        }
+    }
+
     /// Its id as `squeue` shows it. The number alone of an array's last task means the whole array.
     pub fn exact_id(&self) -> String {
         match self.array_task {

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use super::inputs::hours;
 use super::{Choice, Decision, Rationale};
+use crate::config::Permit;
 use crate::readings::job::Harm;
 use crate::types::amount;
 use crate::types::time::describe;
+
+const BOUND_POD: &str = "a DaemonSet's or a static pod would come back to this node";
 
 impl Decision {
     /// One line with no figures in it, so that it stays the same while only they change.
@@ -16,17 +19,37 @@ impl Decision {
             "{} on {}: {}, as {}",
             impact.what,
             impact.node,
-            describe_choice(self.advised),
-            self.rationale
+            self.describe_choice(self.advised),
+            self.because()
         );
         if self.taken != self.advised {
+            let action = match self.advised {
+                Choice::Requeue if self.inputs.is_pod() => Permit::Evict.name(),
+                advised => advised.name(),
+            };
             summary += &format!(
-                " (only advice, since \"{}\" is not switched on; what is done: {})",
-                self.advised,
-                describe_choice(self.taken)
+                " (only advice, since \"{action}\" is not switched on; what is done: {})",
+                self.describe_choice(self.taken)
             );
         }
         summary
+    }
+
+    fn describe_choice(&self, choice: Choice) -> &'static str {
+        match choice {
+            Choice::CarryOn => "carry on",
+            Choice::CapPower => "cap the GPU's power and carry on",
+            Choice::CheckpointRequeue => "requeue after the next checkpoint",
+            Choice::Requeue if self.inputs.is_pod() => "evict now",
+            Choice::Requeue => "requeue now",
+        }
+    }
+
+    fn because(&self) -> &str {
+        match self.rationale {
+            Rationale::NotRequeueable if self.inputs.is_pod() => BOUND_POD,
+            _ => self.rationale.text(),
+        }
     }
 
     /// The four questions behind the decision, each by name and with its answer.
@@ -61,6 +84,9 @@ impl Decision {
     }
 
     fn capacity_answer(&self) -> String {
+        if self.inputs.is_pod() {
+            return "left to the scheduler".into();
+        }
         let capacity = self.inputs.capacity;
         let mut answer = match self.inputs.job.node_count {
             0 | 1 => "one node".into(),
@@ -81,6 +107,8 @@ impl Decision {
             "protected"
         } else if self.inputs.job.requeueable {
             "possible"
+        } else if self.inputs.is_pod() {
+            BOUND_POD
         } else {
             "not possible: it is interactive, or has --no-requeue"
         }
@@ -92,11 +120,12 @@ impl Decision {
         let gpus = costs.gpus;
         let restart = describe(self.inputs.policy.restart_takes);
         let requeue_now = format!(
-            "requeue now: {gpus} x ({} + {restart} to restart) = {}",
+            "{}: {gpus} x ({} + {restart} to restart) = {}",
+            self.describe_choice(Choice::Requeue),
             describe_hours(costs.unsaved_h),
             self.as_gpu_hours(costs.requeue_h)
         );
-        if self.inputs.impact.harm != Harm::Slow {
+        if self.inputs.impact.harm != Harm::Slow || self.inputs.is_pod() {
             return requeue_now;
         }
 
@@ -132,7 +161,7 @@ impl Decision {
         let waits_against_advice =
             self.taken == Choice::CheckpointRequeue && self.advised == Choice::Requeue;
         if !waits_against_advice && !self.inputs.has_suspect_checkpoint() {
-            notice += &format!(", as {}", self.rationale);
+            notice += &format!(", as {}", self.because());
         }
         notice += ".";
 
@@ -153,6 +182,8 @@ impl Decision {
     fn next_step(&self) -> String {
         let job = self.inputs.job.id;
         match (self.taken, self.advised) {
+            (Choice::Requeue, _) if self.inputs.is_pod() => "The pod is being evicted".into(),
+            (_, Choice::Requeue) if self.inputs.is_pod() => "Advice: delete the pod".into(),
             _ if self.rationale == Rationale::Pinned => format!(
                 "Advice: run `scancel {job}`, and submit it again without {} in --nodelist",
                 self.inputs.impact.node
@@ -185,15 +216,6 @@ impl Decision {
                 self.inputs.impact.since
             ),
         }
-    }
-}
-
-fn describe_choice(choice: Choice) -> &'static str {
-    match choice {
-        Choice::CarryOn => "carry on",
-        Choice::CapPower => "cap the GPU's power and carry on",
-        Choice::CheckpointRequeue => "requeue after the next checkpoint",
-        Choice::Requeue => "requeue now",
     }
 }
 

@@ -168,6 +168,28 @@ impl Hold {
 }
 
 impl Job {
+    /// A job that runs from `started` on, of which only its GPUs are known.
+    pub fn new(id: JobId, gpus: JobGpus, started: Moment) -> Self {
+        Self {
+            id,
+            user: None,
+            group: None,
+            restarts: None,
+            options: JobOptions::default(),
+            nodes: String::new(),
+            gpus,
+            portions: Vec::new(),
+            started,
+            preflight: None,
+            end: None,
+            fault: None,
+            hung_rank: None,
+            late_rank: None,
+            unidentified: None,
+            given_back: None,
+        }
+    }
+
     /// Whether it has neither had its epilog nor been ended by a reboot. `boot` is the present one.
     pub fn is_running(&self, boot: &BootId) -> bool {
         self.end.is_none() && self.started.boot == *boot

@@ -229,10 +229,11 @@ fn job_paragraphs(records: &[DecisionRecord]) -> Vec<String> {
 
 fn job_paragraph(record: &DecisionRecord) -> String {
     let decision = &record.decision;
-    let job = decision.inputs.job.id;
+    let mut job = printable(&decision.inputs.job.name());
+    job[..1].make_ascii_uppercase();
     let at = decision.inputs.now;
     let mut lines = vec![format!(
-        "Job {job}, {at}: {}",
+        "{job}, {at}: {}",
         printable(&decision.summary())
     )];
     for (name, answer) in decision.answers() {

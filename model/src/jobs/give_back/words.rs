@@ -10,8 +10,12 @@ impl Order {
     pub fn notice(&self, case: &Case) -> Option<String> {
         let id = case.running.exact_id();
         let grace = describe(case.policy().grace);
+        let is_pod = case.running.pod.is_some();
         let text = match *self {
             Self::Report(_) | Self::Spare(..) | Self::Would(..) => return None,
+            Self::Warn(unused, Step::Warn) if is_pod => {
+                format!("warning: this pod holds GPUs that it does not use: {unused}.")
+            }
             Self::Warn(unused, Step::Warn) => format!(
                 "warning: this job holds GPUs that it does not use: {unused}. If it no longer \
                  needs them, end it with: scancel {id}"
@@ -19,13 +23,13 @@ impl Order {
             Self::Warn(unused, step) => format!(
                 "warning: this job will be {} in {grace}, as {unused}. To keep it, have a GPU do \
                  work, mark a step or save a checkpoint.",
-                step.done()
+                step.done_to(case)
             ),
-            Self::End(unused, Step::Hold) => format!(
+            Self::End(unused, Step::Hold) if !is_pod => format!(
                 "this job is being requeued and held, as {unused}. To run it again: scontrol \
                  release {id}"
             ),
-            Self::End(unused, step) => format!("this job is being {}, as {unused}.", step.done()),
+            Self::End(unused, step) => format!("this job is being {}, as {unused}.", step.done_to(case)),
         };
         Some(format!("gpuvet: {text}"))
     }
@@ -44,21 +48,29 @@ impl Order {
             }
             Self::Would(unused, step, obstacle) => format!(
                 "{unused}; it would be {} {grace} after a warning, but {}",
-                step.done(),
+                step.done_to(case),
                 obstacle.words()
             ),
             Self::Warn(unused, Step::Warn) => format!("{unused}; its owner has been warned"),
             Self::Warn(unused, step) => format!(
                 "{unused}; its owner has been warned that it will be {} in {grace}",
-                step.done()
+                step.done_to(case)
             ),
-            Self::End(unused, step) => format!("{unused}; it is being {}", step.done()),
+            Self::End(unused, step) => format!("{unused}; it is being {}", step.done_to(case)),
         };
-        format!("job {}: {text}", case.job.id)
+        format!("{}: {text}", case.running.name())
     }
 }
 
 impl Step {
+    /// A pod can be ended in only one way.
+    fn done_to(self, case: &Case) -> &'static str {
+        match case.running.pod {
+            Some(_) => "evicted",
+            None => self.done(),
+        }
+    }
+
     /// What has been done to a job after this step, such as `cancelled`.
     pub fn done(self) -> &'static str {
         match self {

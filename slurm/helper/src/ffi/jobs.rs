@@ -200,6 +200,7 @@ unsafe fn copy(id: JobId, record: &sys::slurm_job_info_t) -> RunningJob {
         // SAFETY: as the caller promises.
         owner: unsafe { owner(record) },
         resumed: (record.suspend_time != 0).then(|| time(record.suspend_time)),
+        pod: None,
     }
 }
 

@@ -106,7 +106,7 @@ fn tell_of_stall(round: &mut Round, known: &mut KnownJob) -> Result<()> {
 
     context.store(|store| store.save_job_orders(known.key, orders))?;
     let job = known.job.id;
-    info!("job {job}: {}", notice.trim_start_matches("gpuvet: "));
+    info!("{}: {}", context.job_name(job), notice.trim_start_matches("gpuvet: "));
     round.notify_owner(job, &notice);
     let updates = known.updates.to_vec();
     look_into(
@@ -121,14 +121,14 @@ fn tell_of_stall(round: &mut Round, known: &mut KnownJob) -> Result<()> {
 
 /// Has a child find the hung rank and tell the site's hook, while the supervisor goes on.
 fn look_into(round: &Round, new: &NewStall) -> Result<()> {
-    let (job, input) = (new.job, serde_json::to_string(new)?);
+    let (job, input) = (round.context.job_name(new.job), serde_json::to_string(new)?);
     let mut command = programs::gpuvet_command(&round.context.installation);
     command.arg("look-into-stall");
     let notifier = round.channels.notifier.wakeup().clone();
     let work = move || {
         let finished = Run::new(stall::TIMEOUT).input(&input).run(&mut command);
         if let Err(why) = child::succeeded(finished) {
-            error!("job {job}: cannot look into its stall: {why}");
+            error!("{job}: cannot look into its stall: {why}");
         }
         notifier.wake();
     };
@@ -237,7 +237,7 @@ fn gather_inputs(
 fn announce(round: &Round, record: &DecisionRecord) {
     let decision = &record.decision;
     let job = decision.inputs.job.id;
-    let mut text = format!("job {job}: {}", decision.summary());
+    let mut text = format!("{}: {}", decision.inputs.job.name(), decision.summary());
     if let Some(error) = &record.error {
         text += &format!("; but that failed: {error}");
     }

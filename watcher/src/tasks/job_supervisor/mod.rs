@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use gpuvet_engine::background::report;
 use gpuvet_engine::watcher_client::message::Message;
 use gpuvet_engine::{Context, state};
@@ -19,7 +19,7 @@ use gpuvet_model::health::node_health::NodeHealth;
 use gpuvet_model::jobs::{self, DecisionRecord, JobUpdate};
 use gpuvet_node::store::JobKey;
 use gpuvet_os::task::{Next, Task};
-use tracing::info;
+use tracing::{error, info};
 
 use crate::channels::{Channels, SupervisorMessage};
 use crate::job_table::{Entry, JobTable};
@@ -139,8 +139,13 @@ impl Task for JobSupervisor<'_> {
         for (&key, watched) in &mut self.jobs {
             if watched.is_due(&context.config) && !watched.awaits_other_stalls(context.node()) {
                 let outcome = attend(&mut round, key, watched);
-                watched.mark_attended(outcome.is_ok());
-                report(outcome.with_context(|| format!("job {}", watched.id)));
+                let failure = outcome.err().map(|error| format!("{error:#}"));
+                if let Some(failure) = &failure
+                    && watched.failure.as_ref() != Some(failure)
+                {
+                    error!("{}: {failure}", context.job_name(watched.id));
+                }
+                watched.mark_attended(failure);
             }
             tell_of_unreadable_path(&mut round, key, watched);
             if mem::take(&mut watched.has_more_unused)

@@ -66,7 +66,7 @@ impl<'a> Round<'a> {
         let is_new = self.context.store(|store| store.add_decision(record))?;
         if is_new {
             let decision = &record.decision;
-            info!("job {}: {}", decision.inputs.job.id, decision.summary());
+            info!("{}: {}", decision.inputs.job.name(), decision.summary());
         }
         Ok(is_new)
     }

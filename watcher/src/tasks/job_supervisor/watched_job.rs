@@ -28,6 +28,8 @@ pub struct WatchedJob {
     pub has_more_unused: bool,
     /// Its owner has been told that its checkpoint path cannot be read.
     pub was_told_of_path: bool,
+    /// Why it could not be attended to last time. The same is not logged twice in a row.
+    pub failure: Option<String>,
     /// By the node's name. This node's own is among them.
     updates: BTreeMap<String, Received>,
     last_attended: Instant,
@@ -52,6 +54,7 @@ impl WatchedJob {
             has_news: false,
             has_more_unused: false,
             was_told_of_path: false,
+            failure: None,
             updates: BTreeMap::new(),
             last_attended: Instant::now(),
             not_before: Instant::now(),
@@ -115,12 +118,13 @@ impl WatchedJob {
     }
 
     /// Notes that the job was attended to. If that failed, it is due again after a pause.
-    pub fn mark_attended(&mut self, succeeded: bool) {
+    pub fn mark_attended(&mut self, failure: Option<String>) {
         self.last_attended = Instant::now();
-        self.has_news = !succeeded;
-        if !succeeded {
+        self.has_news = failure.is_some();
+        if failure.is_some() {
             self.not_before = Instant::now() + RETRY;
         }
+        self.failure = failure;
     }
 }
 
@@ -139,6 +143,7 @@ mod tests {
             has_news: false,
             has_more_unused: false,
             was_told_of_path: false,
+            failure: None,
             updates: BTreeMap::new(),
             last_attended: Instant::now(),
             not_before: Instant::now(),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gpuvet_engine::background::report;
 use gpuvet_engine::{Context, job};
-use gpuvet_model::goodput::{Holding, Interval, Sample};
+use gpuvet_model::goodput::{Holding, Interval, Owner, Sample};
 use gpuvet_model::readings::gpu::Milliwatts;
 use gpuvet_model::readings::job::EndStage;
 use gpuvet_os::clock;
@@ -96,8 +96,16 @@ impl<'a> Metering<'a> {
         Ok(())
     }
 
-    fn count(&mut self, sample: Sample) {
+    fn count(&mut self, mut sample: Sample) {
         let context = self.context;
+        let on_gpus = sample.gpus.iter_mut().flat_map(|gpu| &mut gpu.processes);
+        for process in on_gpus.flatten() {
+            if process.owner == Owner::Unknown
+                && let Some(job) = context.job_of_process(process.pid)
+            {
+                process.owner = Owner::Job(job);
+            }
+        }
         let expected = context.config.expected(context.node(), "");
         let site_limit = expected.power_limit_w;
         let site_limit = site_limit.map(|watts| Milliwatts(u32::from(watts) * 1000));

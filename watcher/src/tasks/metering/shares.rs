@@ -75,10 +75,12 @@ impl ShareLookup {
 fn ask(context: &Context, job_table: &JobTable, jobs: &[(JobKey, JobId)]) {
     let mut scheduler = context.scheduler();
     for &(key, job) in jobs {
+        let name = context.job_name(job);
         let shares = match scheduler.gpu_shares(job, context.node(), scheduler_deadline()) {
-            Ok(shares) => shares.unwrap_or_default(),
+            Ok(Some(shares)) => shares,
+            Ok(None) => continue,
             Err(error) => {
-                warn!("job {job}: its share of its GPUs is not known yet: {error}");
+                warn!("{name}: its share of its GPUs is not known yet: {error}");
                 continue;
             }
         };
@@ -87,10 +89,10 @@ fn ask(context: &Context, job_table: &JobTable, jobs: &[(JobKey, JobId)]) {
             continue;
         };
         if entry.job.gpus.len() != shares.len() {
-            warn!("job {job}: Slurm gives no share for each of its GPUs, but {shares:.3?}");
+            warn!("{name}: it has no share for each of its GPUs, but {shares:.3?}");
             continue;
         }
-        info!("job {job}: its shares of its GPUs are {shares:.3?}");
+        info!("{name}: its shares of its GPUs are {shares:.3?}");
         entry.meter.set_shares(shares);
     }
 }
