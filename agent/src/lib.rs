@@ -4,6 +4,11 @@
 
 #![forbid(unsafe_code)]
 
+mod first_look;
+mod heartbeat_turn;
+mod outage;
+mod pods;
+mod process;
 mod service;
 mod tasks;
 

@@ -146,7 +146,12 @@ pub fn mark_from_pod(ask: JobRequest) -> Result<()> {
 pub fn forward(context: &Context, request: &Request) -> Result<()> {
     let bytes = serde_json::to_vec(request)?;
     let deadline = Instant::now() + TIMEOUT;
-    send(&UnixDatagram::unbound()?, &socket(context), &bytes, deadline)
+    send(
+        &UnixDatagram::unbound()?,
+        &socket(context),
+        &bytes,
+        deadline,
+    )
 }
 
 /// A container may have only the directory.

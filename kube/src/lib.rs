@@ -1,13 +1,19 @@
 //! Kubernetes as gpuvet's scheduler.
 //!
 //! [`access`] finds the API server, and [`api`] makes the calls. `client` turns those
-//! into the scheduler traits. No decision is made here.
+//! into the scheduler traits, and [`nodes`] says what a Node means. [`pods`] makes jobs of the
+//! pods that the [`kubelet`] has given GPUs.
 
 #![forbid(unsafe_code)]
 
 pub mod access;
 pub mod api;
 mod client;
+pub mod kubelet;
+pub mod nodes;
+pub mod objects;
+pub mod pods;
 mod scheduler;
 
-pub use scheduler::Kubernetes;
+pub use client::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};
+pub use scheduler::{HEALTH_CHECK_EVERY, Kubernetes};

@@ -44,7 +44,11 @@ impl Seen<'_> {
                 events.push(PodEvent::Started(pods.add(entry)));
             }
         }
-        let running: Vec<String> = pods.running().flat_map(PodEntry::uid).map(Into::into).collect();
+        let running: Vec<String> = pods
+            .running()
+            .flat_map(PodEntry::uid)
+            .map(Into::into)
+            .collect();
         for entry in &mut pods.entries {
             self.settle(entry, &running);
         }
@@ -73,8 +77,12 @@ impl Seen<'_> {
             return;
         }
         let was_there = |pod: &&Pod| {
-            let admitted = pod.admitted().filter(|at| at.since(entry.found) <= KUBELET_LAG);
-            let is_over = pod.finished().is_some_and(|at| entry.found.since(at) > KUBELET_LAG);
+            let admitted = pod
+                .admitted()
+                .filter(|at| at.since(entry.found) <= KUBELET_LAG);
+            let is_over = pod
+                .finished()
+                .is_some_and(|at| entry.found.since(at) > KUBELET_LAG);
             is_named(pod, &entry.namespace, &entry.name) && admitted.is_some() && !is_over
         };
         let Some(pod) = self.view.all().find(was_there) else {
@@ -93,7 +101,9 @@ impl Seen<'_> {
 
     fn follow(&self, entry: &mut PodEntry) -> Option<PodEvent> {
         let is_of_this_boot = entry.boot == self.now.boot;
-        let is_listed = self.holders.map(|all| all.iter().any(|it| holds(entry, it)));
+        let is_listed = self
+            .holders
+            .map(|all| all.iter().any(|it| holds(entry, it)));
         let may_be_listed = is_of_this_boot && (entry.is_listed || entry.is_running());
         entry.is_listed = may_be_listed && is_listed.unwrap_or(entry.is_listed);
         if !entry.is_running() {
@@ -117,7 +127,9 @@ impl Seen<'_> {
         entry.end = Some(self.now.wall);
         let finished = pod.and_then(Pod::finished);
         let noticed = match pod.map(Pod::ending) {
-            _ if finished.is_none_or(|at| self.now.wall.since(at) <= KUBELET_LAG) => Noticed::AtOnce,
+            _ if finished.is_none_or(|at| self.now.wall.since(at) <= KUBELET_LAG) => {
+                Noticed::AtOnce
+            }
             Some(Ending::Completed) => Noticed::LateAfterSuccess,
             _ => Noticed::Late,
         };
@@ -192,7 +204,10 @@ impl Seen<'_> {
             true => KEEP_UNWRITTEN,
             false => KEEP_WRITTEN,
         };
-        !entry.is_listed && entry.end.is_some_and(|end| self.now.wall.since(end) > keep_for)
+        !entry.is_listed
+            && entry
+                .end
+                .is_some_and(|end| self.now.wall.since(end) > keep_for)
     }
 
     fn pod_of(&self, entry: &PodEntry) -> Option<&Pod> {
@@ -204,7 +219,9 @@ impl Seen<'_> {
     }
 
     fn present_pod(&self, namespace: &str, name: &str) -> Option<&Pod> {
-        self.view.present().find(|pod| is_named(pod, namespace, name))
+        self.view
+            .present()
+            .find(|pod| is_named(pod, namespace, name))
     }
 
     /// A pod that was deleted by force can be listed beside the next of its name.

@@ -75,7 +75,10 @@ impl PodMarks {
     fn wait_for_marks(&self) {
         let sockets = self.sockets.iter();
         let mut sources = Vec::from_iter(sockets.map(|(_, it)| PollFd::new(it, PollFlags::IN)));
-        let _ = poll(&mut sources, Timespec::try_from(LOOK_FOR_VOLUMES).ok().as_ref());
+        let _ = poll(
+            &mut sources,
+            Timespec::try_from(LOOK_FOR_VOLUMES).ok().as_ref(),
+        );
     }
 
     /// Each pod gets one turn, so that a flood from one holds up no other.
@@ -120,7 +123,10 @@ impl Task for PodMarks {
 /// The watcher takes what this task sends as root's, so nothing but a mark may pass.
 fn as_mark_of(job: JobId, datagram: &[u8]) -> Option<Request> {
     let request: Request = serde_json::from_slice(datagram).ok()?;
-    let is_mark = matches!(request.ask, JobRequest::Checkpoint | JobRequest::Step { .. });
+    let is_mark = matches!(
+        request.ask,
+        JobRequest::Checkpoint | JobRequest::Step { .. }
+    );
     is_mark.then_some(Request { job, ..request })
 }
 
@@ -163,8 +169,16 @@ mod tests {
             as_mark_of(JobId(7), datagram.as_bytes()).map(|mark| mark.job)
         };
         assert_eq!(job_of(r#""checkpoint""#), Some(JobId(7)));
-        assert_eq!(job_of(r#"{"step": {"number": 1, "loss": 2.5}}"#), Some(JobId(7)));
-        for ask in [r#""save""#, r#"{"options": []}"#, r#"{"view": ""}"#, "nonsense"] {
+        assert_eq!(
+            job_of(r#"{"step": {"number": 1, "loss": 2.5}}"#),
+            Some(JobId(7))
+        );
+        for ask in [
+            r#""save""#,
+            r#"{"options": []}"#,
+            r#"{"view": ""}"#,
+            "nonsense",
+        ] {
             assert_eq!(job_of(ask), None, "{ask}");
         }
     }
@@ -172,7 +186,10 @@ mod tests {
     #[test]
     fn a_link_in_the_volume_leaves_its_target_alone() {
         let root = tempfile::tempdir().unwrap();
-        let (volume, private) = (root.path().join("v".repeat(200)), root.path().join("private"));
+        let (volume, private) = (
+            root.path().join("v".repeat(200)),
+            root.path().join("private"),
+        );
         fs::create_dir(&volume).unwrap();
         fs::write(&private, "").unwrap();
         fs::set_permissions(&private, Permissions::from_mode(0o600)).unwrap();

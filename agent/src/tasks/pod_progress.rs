@@ -67,7 +67,10 @@ impl PodProgress {
                 continue;
             };
             let (at, fault) = (Instant::now(), job.fault.clone());
-            let shown = self.shown.entry(job.id).or_insert(Shown { at, fault: None });
+            let shown = self
+                .shown
+                .entry(job.id)
+                .or_insert(Shown { at, fault: None });
             if shown.fault != fault || in_turn == Some(job.id) {
                 self.write(entry, key, &job)?;
                 self.shown.insert(job.id, Shown { at, fault });
@@ -120,9 +123,11 @@ impl Task for PodProgress {
     fn step(&mut self) -> Result<Next> {
         let pods = self.kubernetes.pods().read();
         let named = pods.running().filter(|entry| entry.identity.is_some());
-        Ok(Next::After(match self.write_what_is_due(&Vec::from_iter(named)) {
-            Ok(()) => TICK,
-            Err(error) => self.outage.record(error),
-        }))
+        Ok(Next::After(
+            match self.write_what_is_due(&Vec::from_iter(named)) {
+                Ok(()) => TICK,
+                Err(error) => self.outage.record(error),
+            },
+        ))
     }
 }

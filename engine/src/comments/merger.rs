@@ -290,7 +290,7 @@ impl Task for Merger<'_> {
                 continue;
             };
             let job = self.context.job_name(due.job);
-warn!("{job}: its goodput is kept for later: {error:#}");
+            warn!("{job}: its goodput is kept for later: {error:#}");
             // With slurmdbd away, one timeout a round is enough.
             if error
                 .downcast_ref()

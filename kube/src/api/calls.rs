@@ -67,6 +67,8 @@ struct Page<T> {
 struct PageMetadata {
     #[serde(rename = "continue", default)]
     next: String,
+    #[serde(rename = "resourceVersion", default)]
+    version: String,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +91,13 @@ impl Api {
         Ok(Self {
             session: Mutex::new(Some(session)),
         })
+    }
+
+    /// The server's address. It fails if there are no credentials, and makes no call.
+    pub fn server(&self) -> anyhow::Result<String> {
+        let session = self.session()?;
+        session.access.credential.token()?;
+        Ok(session.access.server.clone())
     }
 
     /// The namespace of the kubeconfig's context, or the pod's.
@@ -115,6 +124,28 @@ impl Api {
             }
             target = first.clone().with("continue", page.metadata.next);
         }
+    }
+
+    /// Reads all objects that match in one call, and the `resourceVersion` to watch them from.
+    pub fn snapshot<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        deadline: Instant,
+    ) -> Result<(Vec<T>, String)> {
+        let page: Page<T> = self.answer(&Call::reading("list", target, deadline))?;
+        Ok((page.items.unwrap_or_default(), page.metadata.version))
+    }
+
+    /// Reads the first `count` objects that match.
+    pub fn first<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        count: u32,
+        deadline: Instant,
+    ) -> Result<Vec<T>> {
+        let target = target.clone().with("limit", count.to_string());
+        let page: Page<T> = self.answer(&Call::reading("list", &target, deadline))?;
+        Ok(page.items.unwrap_or_default())
     }
 
     /// Gives `changed` each object that matches, and then each change, for `period` or until it

@@ -79,7 +79,9 @@ impl JobControl for Client {
     fn notify(&mut self, job: JobId, text: &str, deadline: Instant) -> Result<()> {
         let entry = self.pod(job)?;
         let message = text.trim_start_matches("gpuvet: ");
-        Ok(self.reporter(&entry, deadline).warn("GpuTrouble", message)?)
+        Ok(self
+            .reporter(&entry, deadline)
+            .warn("GpuTrouble", message)?)
     }
 
     fn signal(&mut self, _: JobId, _: Signal, _: Instant) -> Result<()> {
@@ -96,7 +98,9 @@ impl JobControl for Client {
     }
 
     fn release_expedited(&mut self, _: JobId, _: Instant) -> Result<HoldRelease> {
-        Err(Error::Rejected("Kubernetes holds no pod that has failed".into()))
+        Err(Error::Rejected(
+            "Kubernetes holds no pod that has failed".into(),
+        ))
     }
 }
 

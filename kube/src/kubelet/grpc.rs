@@ -25,7 +25,8 @@ pub fn call<T: Message + Default>(
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().enable_time().build()?;
     let exchange = exchange(socket, method, frame(request));
-    let answer = runtime.block_on(async { tokio::time::timeout_at(deadline.into(), exchange).await });
+    let answer =
+        runtime.block_on(async { tokio::time::timeout_at(deadline.into(), exchange).await });
     unframe(&answer.ok().context("it does not answer in time")??)
 }
 

@@ -170,7 +170,8 @@ fn holder(pod: PodResources) -> Option<Holder> {
 /// A site can rename the resource, and NVIDIA's network operator has some in `nvidia.com` too.
 fn gpu_ids(devices: PluginDevices) -> impl Iterator<Item = Device> {
     let all_are_gpus = is_gpu_resource(&devices.resource);
-    let is_gpu = move |id: &String| all_are_gpus || id.starts_with("GPU-") || id.starts_with("MIG-");
+    let is_gpu =
+        move |id: &String| all_are_gpus || id.starts_with("GPU-") || id.starts_with("MIG-");
     devices.ids.into_iter().filter(is_gpu).map(Device::Plugin)
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use gpuvet_model::goodput::Ending;
 use gpuvet_model::types::time::UnixTime;
-use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
+
+use super::meta::{OwnerReference, Time};
 
 /// The annotation with the comment of a pod's latest attempt.
 pub const GOODPUT: &str = "gpuvet/goodput";
@@ -14,7 +15,8 @@ pub const ATTEMPTS: &str = "gpuvet/attempts";
 
 /// Whether NVIDIA's device plugin offers GPUs, or parts of them, under this name by default.
 pub fn is_gpu_resource(name: &str) -> bool {
-    matches!(name, "nvidia.com/gpu" | "nvidia.com/gpu.shared") || name.starts_with("nvidia.com/mig-")
+    matches!(name, "nvidia.com/gpu" | "nvidia.com/gpu.shared")
+        || name.starts_with("nvidia.com/mig-")
 }
 
 /// A pod.
@@ -70,13 +72,6 @@ struct Labels {
     job_set: Option<String>,
     #[serde(rename = "pod-template-hash")]
     template_hash: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-struct OwnerReference {
-    #[serde(flatten)]
-    owner: Owner,
-    controller: Option<bool>,
 }
 
 /// The object that controls a pod, such as its Job.
@@ -193,11 +188,18 @@ impl Pod {
     /// What is so of it for all its life.
     pub fn identity(&self) -> Identity {
         let mut references = self.metadata.owner_references.iter();
-        let controller = references.find(|reference| reference.controller == Some(true));
-        let owner = controller.map(|reference| reference.owner.clone());
+        let controller = references.find(|reference| reference.controller);
+        let owner = controller.cloned().map(|reference| Owner {
+            api_version: reference.api_version,
+            kind: reference.kind,
+            name: reference.name,
+            uid: reference.uid,
+        });
+        // It becomes part of a path.
+        let is_hash = |text: &String| text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         Identity {
             uid: self.metadata.uid.clone(),
-            static_uid: self.metadata.annotations.mirror.clone(),
+            static_uid: self.metadata.annotations.mirror.clone().filter(is_hash),
             workload: self.workload(owner.as_ref()),
             owner,
             created: self.metadata.creation_timestamp.unwrap_or_default(),
@@ -236,7 +238,11 @@ impl Pod {
 
     /// Whether it asks for a device of any kind, which may be a GPU under another name.
     pub fn wants_devices(&self) -> bool {
-        let mut containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        let mut containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
         self.has_claims() || containers.any(|container| !container.resources.limits.is_empty())
     }
 
@@ -328,9 +334,8 @@ impl Container {
 
 /// A container that the kubelet has lost has the time 0.
 fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<UnixTime>, D::Error> {
-    let time = Option::<Timestamp>::deserialize(from)?;
-    let milliseconds = time.and_then(|time| u64::try_from(time.as_millisecond()).ok());
-    Ok(milliseconds.filter(|&since| since > 0).map(UnixTime))
+    let time = Option::<Time>::deserialize(from)?.map(|Time(time)| time);
+    Ok(time.filter(|&time| time > UnixTime(0)))
 }
 
 /// Only a device's resource has a domain, and its quantity is a whole number.
@@ -373,7 +378,11 @@ mod tests {
     #[test]
     fn a_pod_that_exits_with_0_when_it_is_told_to_end_has_not_completed() {
         let ending = |deleted: Option<&str>, disrupted_by: Option<&str>| {
-            let status = if disrupted_by.is_some() { "True" } else { "False" };
+            let status = if disrupted_by.is_some() {
+                "True"
+            } else {
+                "False"
+            };
             let condition =
                 json!({"type": "DisruptionTarget", "status": status, "reason": disrupted_by});
             let status = json!({"phase": "Succeeded", "conditions": [condition]});
@@ -382,8 +391,14 @@ mod tests {
         let deleted = Some("2026-03-01T00:00:00Z");
         assert_eq!(ending(None, None), Ending::Completed);
         assert_eq!(ending(deleted, None), Ending::Cancelled);
-        assert_eq!(ending(deleted, Some("EvictionByEvictionAPI")), Ending::Requeued);
-        assert_eq!(ending(deleted, Some("PreemptionByScheduler")), Ending::Preempted);
+        assert_eq!(
+            ending(deleted, Some("EvictionByEvictionAPI")),
+            Ending::Requeued
+        );
+        assert_eq!(
+            ending(deleted, Some("PreemptionByScheduler")),
+            Ending::Preempted
+        );
     }
 
     #[test]
@@ -392,7 +407,11 @@ mod tests {
         for (kind, labels, expected) in [
             ("Job", json!({}), "Job web-5d"),
             ("Job", job_set, "JobSet llm"),
-            ("ReplicaSet", json!({"pod-template-hash": "5d"}), "Deployment web"),
+            (
+                "ReplicaSet",
+                json!({"pod-template-hash": "5d"}),
+                "Deployment web",
+            ),
             ("Node", json!({}), "Pod p"),
         ] {
             let owner = json!({

@@ -88,7 +88,8 @@ impl Offer<'_> {
             // With `deviceIDStrategy: index`, a GPU is `0` and its second instance `0:1`.
             let (name, place) = split(id, ":");
             let gpu = gpus.find(|gpu| gpu.uuid.0 == name || name.parse() == Ok(gpu.index));
-            let at = |place: &str| Some(gpu?.instances.get(place.parse::<usize>().ok()?)?.0.clone());
+            let at =
+                |place: &str| Some(gpu?.instances.get(place.parse::<usize>().ok()?)?.0.clone());
             (gpu, place.map(at))
         }
     }
@@ -113,7 +114,11 @@ mod tests {
             index,
             uuid: GpuUuid(format!("GPU-{index}")),
             minor: Some(1 - index),
-            instances: Vec::from_iter(instances.iter().map(|&id| (GpuUuid(format!("MIG-{id}")), id))),
+            instances: Vec::from_iter(
+                instances
+                    .iter()
+                    .map(|&id| (GpuUuid(format!("MIG-{id}")), id)),
+            ),
             ..GpuIdentity::default()
         };
         let slice = |generation: u32, uuid: &str| {
@@ -127,14 +132,20 @@ mod tests {
             slices: &[slice(1, "GPU-1"), slice(2, "GPU-0")],
         };
         let found = offer.resolve(devices, shares_claims);
-        let words = found.gpus.iter().zip(&found.portions).map(|(gpu, portion)| {
-            let portion = match portion {
-                Portion::Whole => "whole",
-                Portion::Shareable => "shared",
-                Portion::Instance(instance) => instance.as_ref().map_or("MIG-?", |uuid| &uuid.0),
-            };
-            format!("{} {portion}", gpu.as_ref().map_or("?", |uuid| &uuid.0))
-        });
+        let words = found
+            .gpus
+            .iter()
+            .zip(&found.portions)
+            .map(|(gpu, portion)| {
+                let portion = match portion {
+                    Portion::Whole => "whole",
+                    Portion::Shareable => "shared",
+                    Portion::Instance(instance) => {
+                        instance.as_ref().map_or("MIG-?", |uuid| &uuid.0)
+                    }
+                };
+                format!("{} {portion}", gpu.as_ref().map_or("?", |uuid| &uuid.0))
+            });
         format!("{} {:?}", Vec::from_iter(words).join(", "), found.shares)
     }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::attempts::{EVENT_ANNOTATION, EVENT_REASON, EndedAttempt, PodAttempt};
 use super::table::PodEntry;
 use crate::api::{Api, Patch, Result, Target};
+use crate::objects::event::{Event, EventType, ObjectReference};
 use crate::objects::pod::{ATTEMPTS, GOODPUT, Pod};
 
 /// The kubelet writes a pod's status several times as that ends.
@@ -69,59 +70,71 @@ impl Reporter<'_> {
             attempt: attempt.clone(),
         };
 
-        let mut event = self.event(self.owner().unwrap_or(self.pod()), EVENT_REASON, &message);
-        event["type"] = if was_hit { "Warning" } else { "Normal" }.into();
-        event["metadata"] = json!({
-            // After a lost answer, the same name makes no second event.
-            "name": format!("gpuvet.{}.{:x}", self.node, entry.job.0),
-            "annotations": {EVENT_ANNOTATION: json!(ended).to_string()},
-        });
-        self.create(&event)
+        let event = Event {
+            about: self.owner().unwrap_or_else(|| self.pod()),
+            kind: if was_hit {
+                EventType::Warning
+            } else {
+                EventType::Normal
+            },
+            reason: EVENT_REASON,
+            message,
+            at: clock::wall(),
+            key: self.key(""),
+        };
+        self.post(&event, &json!({EVENT_ANNOTATION: json!(ended).to_string()}))
     }
 
     /// Gives the pod a warning, and its owner too, since the pod may soon be gone.
-    pub fn warn(&self, reason: &str, message: &str) -> Result<()> {
-        self.create(&self.event(self.pod(), reason, message))?;
+    pub fn warn(&self, reason: &'static str, message: &str) -> Result<()> {
+        let mut event = Event {
+            about: self.pod(),
+            kind: EventType::Warning,
+            reason,
+            message: message.into(),
+            at: clock::wall(),
+            key: self.key(message),
+        };
+        self.post(&event, &Value::Null)?;
         let Some(owner) = self.owner() else {
             return Ok(());
         };
-        let message = format!("pod {}: {message}", self.entry.name);
-        self.create(&self.event(owner, reason, &message))
+        event.about = owner;
+        event.message = format!("pod {}: {message}", self.entry.name);
+        self.post(&event, &Value::Null)
     }
 
-    fn pod(&self) -> Value {
-        let entry = self.entry;
-        json!({"apiVersion": "v1", "kind": "Pod", "name": entry.name, "uid": entry.uid()})
+    fn key(&self, matter: &str) -> String {
+        format!("{} {} {matter}", self.node, self.entry.job)
+    }
+
+    fn pod(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: "v1".into(),
+            kind: "Pod".into(),
+            namespace: self.entry.namespace.clone(),
+            name: self.entry.name.clone(),
+            uid: self.entry.uid().unwrap_or_default().into(),
+        }
     }
 
     /// A static pod's owner is its node, which is in no namespace.
-    fn owner(&self) -> Option<Value> {
-        let owner = self.entry.identity.as_ref()?.owner.as_ref()?;
-        (owner.kind != "Node").then(|| json!(owner))
-    }
-
-    fn event(&self, mut about: Value, reason: &str, message: &str) -> Value {
-        about["namespace"] = self.entry.namespace.as_str().into();
-        let now = clock::wall().to_string();
-        json!({
-            "metadata": {"generateName": "gpuvet-"},
-            "involvedObject": about,
-            "type": "Warning",
-            "reason": reason,
-            "message": message,
-            "source": {"component": "gpuvet", "host": self.node},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
+    fn owner(&self) -> Option<ObjectReference> {
+        let owner = self.entry.identity.as_ref()?.owner.clone()?;
+        (owner.kind != "Node").then(|| ObjectReference {
+            api_version: owner.api_version,
+            kind: owner.kind,
+            namespace: self.entry.namespace.clone(),
+            name: owner.name,
+            uid: owner.uid,
         })
     }
 
     /// Nobody is left to tell in a namespace that has been deleted.
-    fn create(&self, event: &Value) -> Result<()> {
-        let events = Target::all("v1", "events").within(&self.entry.namespace);
-        match self.api.create(&events, event, self.deadline) {
-            Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
-            created => created.map(|IgnoredAny| ()),
+    fn post(&self, event: &Event, annotations: &Value) -> Result<()> {
+        match event.post_annotated(annotations, self.api, self.node, self.deadline) {
+            Err(error) if error.is_not_found() => Ok(()),
+            posted => posted,
         }
     }
 }

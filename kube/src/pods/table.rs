@@ -197,8 +197,12 @@ impl PodTable {
 
     /// Says for how long from now the table counts as having every pod that may have a GPU.
     pub fn vouch_for(&self, time: Duration) -> io::Result<()> {
+        gpuvet_os::lock::create_private_directory(&self.runtime)?;
         let until = clock::monotonic().plus(time).0.to_string();
-        let draft = self.runtime.join(COMPLETE_UNTIL).with_added_extension("draft");
+        let draft = self
+            .runtime
+            .join(COMPLETE_UNTIL)
+            .with_added_extension("draft");
         fs::write(&draft, until)?;
         fs::rename(draft, self.runtime.join(COMPLETE_UNTIL))
     }

@@ -45,7 +45,10 @@ impl JobSummary {
                  If a GPU error ended it, the end of its standard error says so.",
             );
         }
-        self.advice_or(scheduler, "The GPUs were well used: there is nothing to change.")
+        self.advice_or(
+            scheduler,
+            "The GPUs were well used: there is nothing to change.",
+        )
     }
 
     /// The same for all of an array's tasks, whose sum can hide the few that went wrong.
@@ -53,7 +56,10 @@ impl JobSummary {
         if array.odd_tasks.is_empty() {
             return self.advice();
         }
-        self.advice_or(SchedulerKind::Slurm, "The GPUs were well used on the whole, so look only at what is odd.")
+        self.advice_or(
+            SchedulerKind::Slurm,
+            "The GPUs were well used on the whole, so look only at what is odd.",
+        )
     }
 
     fn advice_or(&self, scheduler: SchedulerKind, if_no_waste: &str) -> String {
@@ -263,7 +269,9 @@ fn work_of_unknown_fate(comments: &[&Comment], scheduler: SchedulerKind) -> Wast
     };
     Waste {
         gpu_hours,
-        advice: format!("The job was interrupted with no checkpoint known: {remedy} to see what that cost."),
+        advice: format!(
+            "The job was interrupted with no checkpoint known: {remedy} to see what that cost."
+        ),
     }
 }
 

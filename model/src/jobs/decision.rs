@@ -233,13 +233,21 @@ mod tests {
                 assert_eq!(decision.taken, CarryOn);
                 let answers = decision.answers().map(|(_, answer)| answer).join(" ");
                 let words = format!("{} {} {answers}", decision.summary(), decision.notice());
-                assert!(!words.contains("requeue") && !words.contains("scontrol"), "{words}");
+                assert!(
+                    !words.contains("requeue") && !words.contains("scontrol"),
+                    "{words}"
+                );
             }
         }
         assert_eq!(pod(Harm::Slow, |_| ()).advised, CarryOn);
-        assert_eq!(pod(Harm::Wounded, |it| it.impact.drains = false).advised, CarryOn);
+        assert_eq!(
+            pod(Harm::Wounded, |it| it.impact.drains = false).advised,
+            CarryOn
+        );
 
-        let on_slurm = pod(Harm::Fatal, |it| (it.job.pod, it.permits) = (None, vec![Permit::Evict]));
+        let on_slurm = pod(Harm::Fatal, |it| {
+            (it.job.pod, it.permits) = (None, vec![Permit::Evict])
+        });
         assert_eq!(on_slurm.taken, CarryOn);
     }
 

@@ -158,7 +158,10 @@ fn user_of(namespace: &str) -> u32 {
 fn describe(job: &Job, health: &NodeHealth) -> String {
     let inventory = health.inventory();
     let names = job.gpus.iter().map(|uuid| {
-        match inventory.iter().find(|gpu| Some(&gpu.uuid) == uuid.as_ref()) {
+        match inventory
+            .iter()
+            .find(|gpu| Some(&gpu.uuid) == uuid.as_ref())
+        {
             Some(gpu) => format!("GPU{}", gpu.index),
             None => "a GPU that is not known yet".into(),
         }

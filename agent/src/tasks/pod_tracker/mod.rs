@@ -139,7 +139,11 @@ impl Task for PodTracker {
         has_changed?;
 
         self.tell_marks(&pods);
-        let time = if is_complete { VOUCH_FOR } else { Duration::ZERO };
+        let time = if is_complete {
+            VOUCH_FOR
+        } else {
+            Duration::ZERO
+        };
         let vouched = table.vouch_for(time);
         vouched.context("cannot write to the runtime directory")?;
 

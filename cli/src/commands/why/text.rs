@@ -232,10 +232,7 @@ fn job_paragraph(record: &DecisionRecord) -> String {
     let mut job = printable(&decision.inputs.job.name());
     job[..1].make_ascii_uppercase();
     let at = decision.inputs.now;
-    let mut lines = vec![format!(
-        "{job}, {at}: {}",
-        printable(&decision.summary())
-    )];
+    let mut lines = vec![format!("{job}, {at}: {}", printable(&decision.summary()))];
     for (name, answer) in decision.answers() {
         if name == "cost" {
             // Each sum gets its own line, and only the first has the name.

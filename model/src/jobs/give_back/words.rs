@@ -29,7 +29,9 @@ impl Order {
                 "this job is being requeued and held, as {unused}. To run it again: scontrol \
                  release {id}"
             ),
-            Self::End(unused, step) => format!("this job is being {}, as {unused}.", step.done_to(case)),
+            Self::End(unused, step) => {
+                format!("this job is being {}, as {unused}.", step.done_to(case))
+            }
         };
         Some(format!("gpuvet: {text}"))
     }

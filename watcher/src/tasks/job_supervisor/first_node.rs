@@ -106,7 +106,11 @@ fn tell_of_stall(round: &mut Round, known: &mut KnownJob) -> Result<()> {
 
     context.store(|store| store.save_job_orders(known.key, orders))?;
     let job = known.job.id;
-    info!("{}: {}", context.job_name(job), notice.trim_start_matches("gpuvet: "));
+    info!(
+        "{}: {}",
+        context.job_name(job),
+        notice.trim_start_matches("gpuvet: ")
+    );
     round.notify_owner(job, &notice);
     let updates = known.updates.to_vec();
     look_into(
