@@ -98,19 +98,7 @@ enum Command {
     #[command(hide = true)]
     RelayViews,
     /// Show what a running job is doing, or where a job's GPU time went
-    Job {
-        /// As sacct shows it: 123, 123_4 or 123+1. With none, it lists your recent jobs
-        #[arg(value_parser = job::Id::parse)]
-        id: Option<job::Id>,
-        /// Show it again every few seconds, until the job ends
-        #[arg(long, requires = "id", conflicts_with = "list")]
-        watch: bool,
-        #[command(flatten)]
-        list: job::list::Arguments,
-        /// Ask NCCL in the running job now which rank is behind. A query can crash the job
-        #[arg(long, requires = "id", conflicts_with_all = ["watch", "list"])]
-        ask_nccl: bool,
-    },
+    Job(job::Arguments),
     /// From inside a job: report a checkpoint or a training step
     Mark(mark::Arguments),
     /// Test this node's GPUs under load, or the fabric between nodes
@@ -223,7 +211,7 @@ fn discover_context_of<S: Discover>(arguments: &Arguments) -> Result<Context> {
     match arguments.command {
         // Its config file may be one that it is about to write.
         Command::Setup { .. } => Context::discover_or_default::<S>(None),
-        Command::Job { .. } | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
+        Command::Job(_) | Command::RelayViews | Command::Mark(_) | Command::Manual { .. } => {
             Context::discover_or_default::<S>(config)
         }
         Command::ForWatcher(_) | Command::Preflight => Context::discover::<S>(config),
@@ -260,16 +248,7 @@ fn run(arguments: Arguments) -> Result<Output> {
         Command::Why { nodes } => why::run(&context, nodes.as_deref()),
         Command::Preflight => preflight::run(&context),
         Command::RelayViews => job::relay(&context),
-        Command::Job {
-            id,
-            watch,
-            list,
-            ask_nccl,
-        } => match id {
-            Some(id) if ask_nccl => job::ask_nccl(&context, &id),
-            Some(id) => job::run(&context, &id, watch, as_json),
-            None => job::list::run(&context, &list),
-        },
+        Command::Job(arguments) => job::run(&context, &arguments, as_json),
         Command::Mark(arguments) => mark::run(&context, arguments),
         Command::Diag(arguments) => diag::run(&context, &arguments),
         Command::DiagLink { server } => diag_link::run(&context, &server),

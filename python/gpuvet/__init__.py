@@ -1,7 +1,7 @@
 """Tell gpuvet of a training job's steps and checkpoints.
 
-Both functions return at once, raise nothing, and do nothing outside a Slurm job. Call them from any
-rank, thread or signal handler, as often as you like.
+Both functions return at once, raise nothing, and do nothing outside a Slurm job or a pod. Call them
+from any rank, thread or signal handler, as often as you like.
 """
 
 from . import _marker, _values

@@ -14,13 +14,15 @@ def main() -> int:
     if job is None:
         print("gpuvet: SLURM_JOB_ID names no job, so marks do nothing", file=sys.stderr)
         return _COULD_NOT_RUN
+    whose, advice = f"job {job}", "In a container, mount /run/gpuvet.jobs"
+    if job == _wire.THIS_POD:
+        whose, advice = "this pod", "Mount an emptyDir named gpuvet-marks at /run/gpuvet.jobs"
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
             _wire.connect(sender)
-            print(f"gpuvet: marks of job {job} go to {sender.getpeername()}")
+            print(f"gpuvet: marks of {whose} go to {sender.getpeername()}")
     except OSError as error:
-        advice = "In a container, mount /run/gpuvet.jobs"
-        print(f"gpuvet: marks of job {job} reach no watcher: {error}. {advice}", file=sys.stderr)
+        print(f"gpuvet: marks of {whose} reach no watcher: {error}. {advice}", file=sys.stderr)
         return _COULD_NOT_RUN
     return 0
 

@@ -10,6 +10,8 @@ SOCKET = "/run/gpuvet.jobs/socket"
 #: All that gpuvet 0.1 has. It ignores `at`, and so would take a late checkpoint for a newer one.
 OLD_SOCKET = "/run/gpuvet.sock"
 _OLD_SOCKET_TAKES_S = 5.0
+#: A pod has no number. Its socket is its own, and says whose a mark is.
+THIS_POD = 0
 
 
 class Mark(NamedTuple):
@@ -23,6 +25,8 @@ class Mark(NamedTuple):
 
 def job_id() -> Optional[int]:
     """The job that this process is in, if any."""
+    if "SLURM_JOB_ID" not in os.environ and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return THIS_POD
     try:
         job = int(os.environ.get("SLURM_JOB_ID", ""))
     except ValueError:

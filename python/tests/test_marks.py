@@ -147,6 +147,12 @@ class Format(Job):
             )
         self.assertEqual(self.asks(watcher), [])
 
+    def test_a_pod_marks_with_no_number(self):
+        watcher = self.listen()
+        self.run_job("mark_step(1)", SLURM_JOB_ID=None, KUBERNETES_SERVICE_HOST="10.96.0.1")
+        self.run_job("mark_step(2)", KUBERNETES_SERVICE_HOST="10.96.0.1")
+        self.assertEqual([mark["job"] for mark in self.queued(watcher)], [0, 4])
+
     def test_the_module_says_whether_marks_arrive(self):
         def status(**variables):
             job = self.start("from gpuvet.__main__ import main; sys.exit(main())", **variables)

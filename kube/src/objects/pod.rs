@@ -312,6 +312,19 @@ impl Pod {
 }
 
 impl Identity {
+    /// What stands in for that of a pod which came and went while the API server was away.
+    pub fn of_unseen(name: &str, start: UnixTime) -> Self {
+        Self {
+            uid: format!("{name} {start}"),
+            workload: Workload {
+                kind: "Pod".into(),
+                name: name.into(),
+            },
+            created: start,
+            ..Self::default()
+        }
+    }
+
     /// The uid in its cgroup and in the kubelet's directory.
     pub fn uid_on_node(&self) -> &str {
         self.static_uid.as_ref().unwrap_or(&self.uid)

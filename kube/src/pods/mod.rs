@@ -5,6 +5,7 @@
 
 pub mod attempts;
 mod devices;
+pub mod history;
 mod process;
 pub mod report;
 mod table;

@@ -1,9 +1,10 @@
 //! The JSON of `gpuvet job`, from which its text is made too.
 
+use std::fmt::Display;
+
 use gpuvet_model::goodput::{ArraySummary, AttemptSummary, Comment, JobSummary, Member, Tally};
 use serde::{Serialize, Serializer};
 
-use super::id::Id;
 
 /// The command's JSON.
 #[derive(Serialize)]
@@ -44,7 +45,7 @@ pub struct JobOutput<'a> {
 
 impl<'a> JobOutput<'a> {
     /// The output for `id`, which stands for `members`. They add up to `whole`.
-    pub fn new(id: &Id, first: &'a Member, members: &'a [Member], whole: &JobSummary) -> Self {
+    pub fn new(id: &impl Display, first: &'a Member, members: &'a [Member], whole: &JobSummary) -> Self {
         let mut attempts = Vec::new();
         for member in members {
             let own = member.summary.attempts.iter();

@@ -26,6 +26,8 @@ const DAYS_BEFORE_TODAY: u32 = 6;
 /// slurmdbd sends every row of the period.
 const PATIENCE: Duration = Duration::from_mins(1);
 const LONGEST_NAME: usize = 40;
+/// What the star after a goodput means.
+pub const AT_MOST: &str = "* At most: stalls, throttling or lost work could not be measured.";
 
 #[derive(clap::Args)]
 #[group(id = "list", multiple = true, conflicts_with = "id")]
@@ -33,14 +35,14 @@ pub struct Arguments {
     /// List the jobs since a local date such as 2026-03-01, or a time ago such as 30days. The
     /// default is today and the six days before
     #[arg(long, value_name = "WHEN", value_parser = When::parse)]
-    since: Option<When>,
+    pub since: Option<When>,
     /// List this user's jobs, and not yours
     #[arg(long, value_name = "NAME")]
-    user: Option<String>,
+    pub user: Option<String>,
     /// List at most this many jobs
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    limit: u32,
+    pub limit: u32,
 }
 
 /// The command's JSON.
@@ -71,7 +73,7 @@ struct JobJson<'a> {
 }
 
 #[derive(Serialize)]
-struct Figures {
+pub struct Figures {
     goodput: Option<f64>,
     gpu_h: GpuHours,
     unknown: Vec<&'static str>,
@@ -128,7 +130,8 @@ fn find_user(given: Option<&str>) -> Result<(Uid, String)> {
     Ok((uid, name))
 }
 
-fn period_start(given: Option<When>, now: UnixSecs, calendar: &Calendar) -> Result<UnixSecs> {
+/// When the period begins that `--since` has `given`, or else the usual one.
+pub fn period_start(given: Option<When>, now: UnixSecs, calendar: &Calendar) -> Result<UnixSecs> {
     let Some(when) = given else {
         let first_day = now.saturating_sub(DAYS_BEFORE_TODAY * DAY);
         return Ok(calendar.day_of(first_day).start);
@@ -178,7 +181,7 @@ fn render(list: &JobList, whose: &str, calendar: &Calendar) -> String {
 
     let mut notes = Vec::new();
     if list.unjudged.any() {
-        notes.push("* At most: stalls, throttling or lost work could not be measured.".into());
+        notes.push(AT_MOST.into());
     }
     let listed = list.jobs.len();
     if listed < list.count {
@@ -188,23 +191,24 @@ fn render(list: &JobList, whose: &str, calendar: &Calendar) -> String {
         notes.push("A running attempt's goodput is not in this list yet.".into());
     }
     notes.push("Give a job's id to see what it is doing, or where its time went.".into());
-    [title(list, whose), table, notes.join("\n")].join("\n\n")
+    [sum_up(list.count, list.tally(), whose), table, notes.join("\n")].join("\n\n")
 }
 
-fn title(list: &JobList, whose: &str) -> String {
-    let noun = if list.count == 1 { "job" } else { "jobs" };
-    let mut title = format!("{} {noun} {whose}", list.count);
-    if list.hours.allocated() > 0.0 {
-        title += &format!(": {} GPU-h", amount(list.hours.allocated()));
+/// The title of a list of so many jobs.
+pub fn sum_up(count: usize, total: Tally, whose: &str) -> String {
+    let noun = if count == 1 { "job" } else { "jobs" };
+    let mut title = format!("{count} {noun} {whose}");
+    if total.hours.allocated() > 0.0 {
+        title += &format!(": {} GPU-h", amount(total.hours.allocated()));
     }
-    if let Some(percent) = goodput(list.tally()) {
+    if let Some(percent) = goodput(total) {
         title += &format!(", goodput {percent}");
     }
     title
 }
 
 /// With a star if it is an upper bound.
-fn goodput(tally: Tally) -> Option<String> {
+pub fn goodput(tally: Tally) -> Option<String> {
     let star = if tally.unjudged.any() { "*" } else { "" };
     Some(format!("{:.1}%{star}", tally.hours.goodput_percent()?))
 }

@@ -41,7 +41,7 @@ pub fn parts(parts: &[MemberJson]) -> Vec<String> {
 }
 
 /// Such as `4 tasks: 3 completed, 1 pending.`
-fn states(noun: &str, members: &[MemberJson]) -> String {
+pub fn states<'a>(noun: &str, members: impl IntoIterator<Item = &'a MemberJson<'a>>) -> String {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for member in members {
         *counts.entry(member.state).or_default() += member.count;
@@ -98,7 +98,8 @@ fn odd_tasks(tasks: &[MemberJson], odd: &[OddTask]) -> Option<String> {
     table(header, odd.iter().take(MOST_ROWS).filter_map(odd_row))
 }
 
-fn row(member: &MemberJson) -> [String; 4] {
+/// Its id, state, GPU-hours and goodput.
+pub fn row(member: &MemberJson) -> [String; 4] {
     let allocated = member.gpu_h.0.hours.allocated();
     let (gpu_h, goodput) = match member.goodput {
         Some(percent) => (amount(allocated), format!("{percent:.1}%")),

@@ -52,7 +52,8 @@ pub fn earlier_attempts(job: &JobOutput) -> Option<String> {
     attempts_table(&job.attempts).filter(|_| job.attempts.len() > 1)
 }
 
-fn attempts(job: &JobOutput) -> Vec<String> {
+/// The table of its attempts, and each one's timeline.
+pub fn attempts(job: &JobOutput) -> Vec<String> {
     let Some(last) = job.attempts.last() else {
         return Vec::new();
     };
@@ -81,7 +82,7 @@ fn title(job: &JobOutput) -> String {
 }
 
 /// A bar of where the GPU-hours went, with its legend. `None` if there are none.
-fn chart(job: &JobOutput) -> Option<String> {
+pub fn chart(job: &JobOutput) -> Option<String> {
     let hours = &job.gpu_h.0.hours;
     let observed = hours.observed();
     let not_seen = hours.not_seen;
