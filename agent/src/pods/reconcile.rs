@@ -187,7 +187,8 @@ impl Seen<'_> {
         let has_rebooted = entry.boot != self.now.boot;
         let runs_again = running.iter().any(|uid| entry.uid() == Some(uid));
         let is_final = has_rebooted || runs_again || !self.is_present(entry);
-        if !pod.is_some_and(Pod::has_finished) && !(self.view.is_current() && is_final) {
+        let is_known = pod.is_some_and(Pod::has_finished) || (self.view.is_current() && is_final);
+        if !is_known {
             return;
         }
 

@@ -58,7 +58,8 @@ impl History {
         let events = api.list::<Event>(&events, deadline);
 
         let annotations = events.iter().flatten().map(|it| &it.metadata.annotations);
-        let ended = annotations.filter_map(|it| serde_json::from_str(it.get(EVENT_ANNOTATION)?).ok());
+        let ended =
+            annotations.filter_map(|it| serde_json::from_str(it.get(EVENT_ANNOTATION)?).ok());
         Ok(Self {
             pods: join(pods, ended.collect(), now),
             events_error: events.err(),
@@ -80,7 +81,9 @@ impl History {
     /// the pod itself.
     pub fn find(&self, name: &str) -> Option<(Workload, Vec<&KnownPod>)> {
         let workloads = self.workloads();
-        let named = workloads.iter().filter(|(workload, _)| workload.name == name);
+        let named = workloads
+            .iter()
+            .filter(|(workload, _)| workload.name == name);
         let newest = named.max_by_key(|(_, pods)| pods.last().map(|pod| pod.identity.created));
         if let Some((&workload, pods)) = newest {
             return Some((workload.clone(), pods.clone()));
@@ -93,7 +96,10 @@ impl History {
         let mut owners = self.pods.iter().flat_map(|pod| &pod.identity.owner);
         if let Some(owner) = owners.rfind(|owner| owner.name == name) {
             let its = |pod: &&KnownPod| pod.identity.owner.as_ref() == Some(owner);
-            return Some((named_as(&owner.kind), self.pods.iter().filter(its).collect()));
+            return Some((
+                named_as(&owner.kind),
+                self.pods.iter().filter(its).collect(),
+            ));
         }
         let pod = self.pods.iter().rfind(|pod| pod.name == name)?;
         Some((named_as("Pod"), vec![pod]))

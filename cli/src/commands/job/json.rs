@@ -5,7 +5,6 @@ use std::fmt::Display;
 use gpuvet_model::goodput::{ArraySummary, AttemptSummary, Comment, JobSummary, Member, Tally};
 use serde::{Serialize, Serializer};
 
-
 /// The command's JSON.
 #[derive(Serialize)]
 pub struct JobOutput<'a> {
@@ -45,7 +44,12 @@ pub struct JobOutput<'a> {
 
 impl<'a> JobOutput<'a> {
     /// The output for `id`, which stands for `members`. They add up to `whole`.
-    pub fn new(id: &impl Display, first: &'a Member, members: &'a [Member], whole: &JobSummary) -> Self {
+    pub fn new(
+        id: &impl Display,
+        first: &'a Member,
+        members: &'a [Member],
+        whole: &JobSummary,
+    ) -> Self {
         let mut attempts = Vec::new();
         for member in members {
             let own = member.summary.attempts.iter();

@@ -191,7 +191,12 @@ fn render(list: &JobList, whose: &str, calendar: &Calendar) -> String {
         notes.push("A running attempt's goodput is not in this list yet.".into());
     }
     notes.push("Give a job's id to see what it is doing, or where its time went.".into());
-    [sum_up(list.count, list.tally(), whose), table, notes.join("\n")].join("\n\n")
+    [
+        sum_up(list.count, list.tally(), whose),
+        table,
+        notes.join("\n"),
+    ]
+    .join("\n\n")
 }
 
 /// The title of a list of so many jobs.

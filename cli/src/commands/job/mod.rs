@@ -34,7 +34,12 @@ pub fn run(context: &Context, arguments: &Arguments, as_json: bool) -> Result<Ou
             !arguments.watch && !arguments.ask_nccl,
             "--watch and --ask-nccl work only with Slurm; the metrics show a pod as it runs"
         );
-        return pods::run(context, id.as_deref(), namespace.as_deref(), &arguments.list);
+        return pods::run(
+            context,
+            id.as_deref(),
+            namespace.as_deref(),
+            &arguments.list,
+        );
     }
     ensure!(
         namespace.is_none(),

@@ -55,7 +55,10 @@ impl<'a> WorkloadJson<'a> {
         let start = attempts.clone().map(|attempt| attempt.start).min();
         let goes_on = ["running", "pending"].contains(&whole.state());
         let created = pods.iter().map(|pod| pod.identity.created);
-        let end = attempts.filter_map(|attempt| attempt.end).chain(created).max();
+        let end = attempts
+            .filter_map(|attempt| attempt.end)
+            .chain(created)
+            .max();
         let end = end.filter(|_| !goes_on);
         Self {
             job: &workload.name,
@@ -87,7 +90,12 @@ impl<'a> WorkloadJson<'a> {
 }
 
 /// Lists them, with the sum of all.
-pub fn show(history: &History, namespace: &str, asked: &Arguments, now: UnixTime) -> Result<Output> {
+pub fn show(
+    history: &History,
+    namespace: &str,
+    asked: &Arguments,
+    now: UnixTime,
+) -> Result<Output> {
     ensure!(
         asked.user.is_none(),
         "a pod has no user; give --namespace in place of --user"
@@ -110,10 +118,15 @@ pub fn show(history: &History, namespace: &str, asked: &Arguments, now: UnixTime
     let count = jobs.len();
     jobs.truncate(asked.limit as usize);
 
-    let header = ["NAME", "KIND", "STATE", "PODS", "STARTED", "GPU-H", "GOODPUT"];
+    let header = [
+        "NAME", "KIND", "STATE", "PODS", "STARTED", "GPU-H", "GOODPUT",
+    ];
     let mut notes = Vec::from_iter(total.unjudged.any().then(|| AT_MOST.to_owned()));
     if jobs.len() < count {
-        notes.push(format!("These are {} of them. --limit shows more.", jobs.len()));
+        notes.push(format!(
+            "These are {} of them. --limit shows more.",
+            jobs.len()
+        ));
     }
     notes.push("Give a name to see where its time went.".into());
     let text = match table(header, jobs.iter().map(|job| job.row(&calendar))) {

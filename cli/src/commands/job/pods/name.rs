@@ -51,10 +51,25 @@ mod tests {
     #[test]
     fn a_namespace_comes_from_either_place() {
         let (namespace, name) = (Some("ml"), Some("train"));
-        for (text, option) in [("ml/train", None), ("train", namespace), (" ml/train", namespace)] {
-            assert_eq!(Name::parse(Some(text), option).unwrap(), Name { namespace, name });
+        for (text, option) in [
+            ("ml/train", None),
+            ("train", namespace),
+            (" ml/train", namespace),
+        ] {
+            assert_eq!(
+                Name::parse(Some(text), option).unwrap(),
+                Name { namespace, name }
+            );
         }
-        for text in ["", "/train", "ml/", "ml/a/b", "../x", "Train", "other/train"] {
+        for text in [
+            "",
+            "/train",
+            "ml/",
+            "ml/a/b",
+            "../x",
+            "Train",
+            "other/train",
+        ] {
             assert!(Name::parse(Some(text), namespace).is_err(), "{text}");
         }
     }

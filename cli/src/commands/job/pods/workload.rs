@@ -117,7 +117,10 @@ fn each_pod(pods: &[PodJson]) -> Vec<String> {
     });
 
     let mut parts = vec![members::states("pod", pods.iter().map(|pod| &pod.member))];
-    parts.extend(table(["POD", "STATE", "NODE", "GPU-H", "GOODPUT", "FAULT"], rows));
+    parts.extend(table(
+        ["POD", "STATE", "NODE", "GPU-H", "GOODPUT", "FAULT"],
+        rows,
+    ));
     if pods.len() > MOST_ROWS {
         parts.push(format!("These are {MOST_ROWS}. The JSON has them all."));
     }

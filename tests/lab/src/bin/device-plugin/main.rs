@@ -1,7 +1,9 @@
 //! Offers a node's simulated GPUs to its kubelet, as NVIDIA's device plugin does real ones.
 //!
 //! Each is an `nvidia.com/gpu` whose id is its UUID. A GPU with MIG instances offers those instead.
+//! The one whose index is in the hardware's file `time-sliced` offers two replicas.
 
+mod dra;
 mod grpc;
 mod messages;
 
@@ -29,15 +31,25 @@ struct Arguments {
     hardware: PathBuf,
     /// The kubelet's device-plugins directory
     sockets: PathBuf,
+    /// Be a DRA driver with this pool instead, in the kubelet's plugins_registry directory
+    #[arg(long)]
+    dra_pool: Option<String>,
 }
 
 fn main() -> Result<()> {
-    let Arguments { hardware, sockets } = Arguments::parse();
+    let Arguments {
+        hardware,
+        sockets,
+        dra_pool,
+    } = Arguments::parse();
     let hardware = Hardware {
         directory: hardware,
     };
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(async {
+        if let Some(pool) = dra_pool {
+            return dra::offer(&sockets, pool.leak()).await;
+        }
         loop {
             if let Err(error) = offer(&hardware, sockets.clone()).await {
                 eprintln!("{error:#}");
@@ -116,9 +128,14 @@ async fn report_devices(mut answer: Answer, hardware: &Hardware) -> Result<()> {
 
 fn devices(hardware: &Hardware) -> Result<Devices> {
     let mut devices = Vec::new();
-    for gpu in hardware.machine()?.gpus {
+    let time_sliced =
+        fs::read_to_string(hardware.directory.join("time-sliced")).unwrap_or_default();
+    for (index, gpu) in hardware.machine()?.gpus.into_iter().enumerate() {
         let health = if gpu.lost { "Unhealthy" } else { "Healthy" };
         let mut ids: Vec<_> = gpu.instances.into_iter().map(|mig| mig.gpu.uuid).collect();
+        if time_sliced.parse() == Ok(index) {
+            ids.extend((0..2).map(|replica| format!("{}::{replica}", gpu.uuid)));
+        }
         if ids.is_empty() {
             ids.push(gpu.uuid);
         }
