@@ -6,6 +6,7 @@ mod end;
 pub mod gpu_use;
 mod gpus;
 pub mod hang_report;
+pub mod hookless;
 mod late_answer;
 pub mod leftovers;
 pub mod note;

@@ -55,7 +55,11 @@ impl Client {
 impl NodeControl for Client {
     fn node(&mut self, name: &str, deadline: Instant) -> Result<SchedulerNode> {
         let node = self.handle(name).read(deadline)?;
-        Ok(nodes::state(self.last_read.insert(node)))
+        let has_gpu_pods = || self.pods.may_lack_pods() || self.pods.read().running().count() > 0;
+        Ok(SchedulerNode {
+            busy: name == self.node && has_gpu_pods(),
+            ..nodes::state(self.last_read.insert(node))
+        })
     }
 
     /// A copy with a cordon or an order would be cause to do nothing, and then no conflict would

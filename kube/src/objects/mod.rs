@@ -3,3 +3,5 @@
 pub mod event;
 pub mod meta;
 pub mod node;
+pub mod pod;
+pub mod resource_slice;

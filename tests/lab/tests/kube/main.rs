@@ -4,3 +4,4 @@
 
 mod chart;
 mod nodes;
+mod pods;
