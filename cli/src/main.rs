@@ -215,7 +215,9 @@ fn discover_context_of<S: Discover>(arguments: &Arguments) -> Result<Context> {
             Context::discover_or_default::<S>(config)
         }
         Command::ForWatcher(_) | Command::Preflight => Context::discover::<S>(config),
-        Command::Hub(_) | Command::Kube | Command::Tend { .. } if !is_missing(config) => {
+        // Its first check logs a mistake in the config.
+        Command::Kube if !is_missing(config) => Context::discover::<S>(config),
+        Command::Hub(_) | Command::Tend { .. } if !is_missing(config) => {
             Context::discover::<S>(config).inspect(warn_of_config_mistake)
         }
         _ => {

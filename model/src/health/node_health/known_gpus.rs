@@ -1,9 +1,10 @@
 //! Holds a node to the GPUs that it has had, where no config promises any.
 
 use super::{NodeHealth, Observation};
+use crate::checks::Check;
 use crate::checks::rules::{Outcome, presence};
 use crate::readings::gpu::Devices;
-use crate::types::id::GpuUuid;
+use crate::types::id::{BootId, GpuUuid};
 
 impl NodeHealth {
     /// How many GPUs the node has been seen to have, in any boot.
@@ -14,6 +15,12 @@ impl NodeHealth {
     /// Has the next probe take the GPUs that answer it for all that the node should have.
     pub fn forget_known_gpus(&mut self) {
         self.slots.clear();
+    }
+
+    /// Whether no driver has been seen yet in this boot, so that what a reboot has mended is unknown.
+    pub fn awaits_driver(&self, boot: &BootId) -> bool {
+        let is_unknown = self.unknown.iter().any(|it| it.check == Check::Driver);
+        self.last_probe(boot).is_none() || (is_unknown && self.boot.gpus.is_empty())
     }
 
     /// Stops expecting the GPUs that another driver has now, and notes whether any are left.
@@ -132,7 +139,12 @@ mod tests {
             node.cold = false;
             node.learnt_gpus.as_mut().unwrap().driver_is_managed = driver_is_managed;
             node.driver = Some(driver);
+            assert!(node.health.awaits_driver(&node.now.boot));
             assert_eq!(node.pass(), expected);
+            assert_eq!(
+                node.health.awaits_driver(&node.now.boot),
+                expected == unknown
+            );
         }
     }
 

@@ -59,6 +59,16 @@ fn restart_agent(node: &Node) {
     wait_until("the agent to start", || starts() > before);
 }
 
+/// Deletes the Node, and makes a new one. The agent's token is bound to that.
+fn register_again(lab: &Cluster, node: &Node) {
+    let name = &node.name;
+    lab.kubectl(&format!("delete node {name}"));
+    lab.kubectl(&format!(
+        "create --raw=/api/v1/nodes --filename=/lab/nodes/{name}/node.json"
+    ));
+    node.rotate_token();
+}
+
 /// Gives the agents only these rights to nodes, and to their status.
 fn limit_rights(lab: &Cluster, to_nodes: &str, to_status: &str) {
     let rule = |resource: &str, verbs: &str| {
@@ -83,6 +93,8 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
         ..Spec::default()
     });
     let (n1, n2) = (lab.node(1), lab.node(2));
+    // The agent's children open its log anew, as they can a container's.
+    lab.sh("chmod 666 /lab/log/n1-agent.log");
     lab.kubectl("taint node n1 team=vision:NoSchedule");
     wait_for_condition(&n1, "False Healthy");
     wait_for_condition(&n2, "False Healthy");
@@ -104,7 +116,22 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
 
     n1.wait_for_log("asked kured to reboot n1");
     assert!(n1.path("run/gpuvet/reboot-required").exists());
-    n1.reboot(|_| ());
+
+    // A driver that comes late is no cause for another reboot. The gate then waits for a pod that
+    // has a GPU, though no kubelet tells of it.
+    n1.reboot(|machine| machine.driver = DriverState::NotLoaded);
+    n1.wait_for_log("no driver is loaded");
+    let mut pod = lab.gpu_pod("late", 1, "true");
+    pod["spec"]["nodeName"] = "n1".into();
+    lab.apply(&pod);
+    n1.change(|machine| machine.driver = DriverState::Ready);
+    n1.wait_for_log("it has yet to pass a load test");
+    let looks = || calls(&lab, "n1", |verb, _| verb == "get").len();
+    let at_first = looks();
+    wait_until("more looks at the Node", || looks() > at_first + 8);
+    assert!(!n1.log().contains("test of n1") && n1.drained().is_some());
+    assert_eq!(n1.log().matches("asked kured").count(), 1);
+    lab.kubectl("delete pod late --force");
     n1.wait_for_release();
     assert!(n1.log().contains("test of n1"));
     wait_for_condition(&n1, "False Healthy");
@@ -141,6 +168,16 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
 
     let heartbeats = calls(&lab, "n2", |_, uri| uri.contains("/status")).len() as u64;
     assert!(heartbeats <= 1 + began.elapsed().as_secs() / 300);
+    let long_ago = "2020-01-01T00:00:00Z";
+    let aged = json!({"type": "GpuvetFault", "lastHeartbeatTime": long_ago});
+    let patch = json!({"status": {"conditions": [aged]}});
+    lab.kubectl(&format!(
+        "patch node n2 --subresource=status --patch='{patch}'"
+    ));
+    wait_until("a heartbeat", || {
+        condition(&n2.object(), "GpuvetFault")["lastHeartbeatTime"] != long_ago
+    });
+    assert!(events(&lab, "n2", "Healthy").is_empty());
     assert!(!(n1.log() + &n2.log()).contains("Slurm"));
 }
 
@@ -165,9 +202,7 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
 
     // A new Node has lost the cordon, but nobody has answered the fault.
     wait_for_condition(&n1, "True Cordoned");
-    lab.kubectl("delete node n1");
-    lab.kubectl("create --validate=false --filename=/lab/nodes/n1/node.json");
-    n1.rotate_token();
+    register_again(&lab, &n1);
     assert_eq!(n1.wait_for_drain("gpuvet: "), reason);
     assert!(!n1.log().contains("was resumed"));
 
@@ -191,6 +226,20 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
     }
     let is_cordon = |_: &str, uri: &str| uri.contains("gpuvet-cordon");
     assert!(calls(&lab, "n2", is_cordon).is_empty());
+
+    // A node that joins the cluster takes a pause of all nodes from the others.
+    n1.stop_agent();
+    let pause = json!({"note": "upgrade", "author": "ana", "since": 0, "until": null});
+    let extra = json!({"gpuvet": {"order": {"id": 7, "pause": pause, "is_for_all": true}}});
+    lab.kubectl(&format!(
+        "annotate --overwrite node n2 gpuvet/extra='{extra}'"
+    ));
+    n2.wait_for_log("paused by ana");
+    register_again(&lab, &n1);
+    n1.inject(Fault::OffBus, 0);
+    n1.start_agent();
+    wait_for_condition(&n1, "False Observing");
+    assert_eq!(n1.drained(), None);
 }
 
 #[test]
@@ -198,7 +247,7 @@ fn the_budget_holds_when_all_nodes_fail_at_once() {
     let lab = Cluster::start(Spec {
         nodes: 6,
         machine: |name| Machine::h100(name, 2),
-        config: "[notify]\ncommand = ['sh', '-c', 'cat >>/lab/log/told-$NODE_NAME']".into(),
+        config: "[notify]\ncommand = ['/bin/sh', '-c', 'cat >>/lab/log/told-$NODE_NAME']".into(),
         ..Spec::default()
     });
     // Of 30 GPU nodes, three may be out. Those without GPUs do not count.

@@ -108,6 +108,8 @@ impl<'a> Repairer<'a> {
         match work {
             Work::Nothing | Work::AwaitReset | Work::TryCuda => {}
             Work::LeaveToAdmin(why) => self.record(format!("no repair: {why}"))?,
+            // The pass that hears from the driver wakes this task.
+            Work::Repair(_) if health.awaits_driver(&context.boot) => {}
             Work::LoadTest if !jobs.is_empty() => self.wait_for_jobs("the load test")?,
             Work::Repair(_) if !jobs.is_empty() => self.wait_for_jobs("the repair")?,
             Work::LoadTest if awaits_evidence => self.wait_for_evidence("the load test")?,
