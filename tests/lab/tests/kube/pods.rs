@@ -261,10 +261,13 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     n1.stop_agent();
     lab.configure(&format!("{config}policy.actions = ['evict']"));
     lab.sh("cluster apply_chart");
-    let pause = n1.try_sh("gpuvet pause --nodes n1 --note test");
-    assert!(pause.status.success(), "{pause:?}");
+    lab.gpuvet("pause --nodes n1 --note test");
+    // The agent reads its Node each time that it weighs a pod.
+    let is_read = |call: &&Value| call["verb"] == "get" && call["objectRef"]["name"] == "n1";
+    let reads = || lab.calls_of("n1").iter().filter(is_read).count();
+    let before = reads();
     n1.start_agent();
-    n1.wait_for_log("paused");
+    wait_until("the pods to be weighed", || reads() > before + 15);
     assert_eq!(evictions(), [""; 0]);
     lab.gpuvet("unpause --nodes n1");
 
