@@ -335,6 +335,7 @@ pub fn job(from: f64, to: f64) -> Job {
         unidentified: None,
         given_back: None,
         preflight: None,
+        had_no_prolog: false,
     }
 }
 
@@ -425,6 +426,7 @@ pub fn slow_impact(speed_percent: u32) -> JobImpact {
         hot: Vec::new(),
         gpus: 8,
         drill: false,
+        own_gpu_has_failed: false,
     }
 }
 

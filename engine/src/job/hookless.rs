@@ -15,7 +15,8 @@ use crate::Context;
 use crate::pass::{self, Trigger};
 
 /// Stores the job. It is too late to refuse it, so a fault on its GPUs is only noted.
-pub fn start(context: &Context, job: Job, health: &NodeHealth) -> Result<()> {
+pub fn start(context: &Context, mut job: Job, health: &NodeHealth) -> Result<()> {
+    job.had_no_prolog = true;
     if health.awaits_proof() {
         watch_for_failure(context, &job);
     }

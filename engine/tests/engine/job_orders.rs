@@ -32,6 +32,7 @@ fn decision(node: &Node, taken: Choice) -> Decision {
         hot: Vec::new(),
         gpus: 1,
         drill: false,
+        own_gpu_has_failed: false,
     };
     let mut decision = jobs::decide(Inputs {
         now,

@@ -214,6 +214,7 @@ impl Node {
             unidentified: None,
             given_back: None,
             preflight: None,
+            had_no_prolog: false,
         };
         context.store(|store| store.add_job(&job)).unwrap();
         let stored = context.store(|store| store.jobs()).unwrap();

@@ -97,10 +97,9 @@ impl JobControl for Client {
         self.evict(job, deadline)
     }
 
+    /// Kubernetes holds back no pod for having failed.
     fn release_expedited(&mut self, _: JobId, _: Instant) -> Result<HoldRelease> {
-        Err(Error::Rejected(
-            "Kubernetes holds no pod that has failed".into(),
-        ))
+        Ok(HoldRelease::NotHeld)
     }
 }
 

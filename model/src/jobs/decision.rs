@@ -107,16 +107,16 @@ fn worthwhile_moves(inputs: &Inputs, costs: &Costs) -> (Vec<Choice>, Rationale) 
         return (Vec::new(), obstacle);
     }
     match inputs.impact.harm {
+        _ if inputs.is_pod() && !inputs.impact.own_gpu_has_failed => {
+            (Vec::new(), Rationale::NoGpuFailed)
+        }
         Harm::Corrupting => moves_of_broken_job(inputs, Rationale::ResultsMayBeWrong),
         Harm::Fatal => moves_of_broken_job(inputs, Rationale::GpuGone),
         Harm::Wounded if inputs.is_dead() => {
             moves_of_broken_job(inputs, Rationale::NoWorkSinceFault)
         }
 
-        Harm::Wounded if inputs.is_pod() && inputs.impact.drains => {
-            (vec![Requeue], Rationale::GpuFailed)
-        }
-        _ if inputs.is_pod() => (Vec::new(), Rationale::GpuStillWorks),
+        _ if inputs.is_pod() => (vec![Requeue], Rationale::GpuFailed),
 
         _ if !inputs.capacity.is_enough() => (Vec::new(), Rationale::NowhereToRestart),
         Harm::Wounded if inputs.has_awaited_checkpoint() => {
@@ -217,12 +217,14 @@ mod tests {
             let mut case = inputs(5, 72 * HOUR, 50);
             case.job.pod = Some("ml/train-0".into());
             case.impact.harm = harm;
+            case.impact.own_gpu_has_failed = harm > Harm::Slow;
             change(&mut case);
             decide(case)
         };
         for harm in [Harm::Wounded, Harm::Fatal, Harm::Corrupting] {
             assert_eq!(pod(harm, |_| ()).taken, Requeue);
-            let spared: [fn(&mut Inputs); 4] = [
+            let spared: [fn(&mut Inputs); 5] = [
+                |it| (it.impact.own_gpu_has_failed, it.impact.alive) = (false, false),
                 |it| it.permits.retain(|permit| *permit != Permit::Evict),
                 |it| it.capacity.drained = false,
                 |it| it.job.requeueable = false,
@@ -240,10 +242,6 @@ mod tests {
             }
         }
         assert_eq!(pod(Harm::Slow, |_| ()).advised, CarryOn);
-        assert_eq!(
-            pod(Harm::Wounded, |it| it.impact.drains = false).advised,
-            CarryOn
-        );
 
         let on_slurm = pod(Harm::Fatal, |it| {
             (it.job.pod, it.permits) = (None, vec![Permit::Evict])

@@ -43,6 +43,9 @@ pub struct JobImpact {
     pub gpus: u32,
     /// Whether the fault is made up, for a drill's own job.
     pub drill: bool,
+    /// Whether one of the job's own GPUs has failed, and not only something that all of them need.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_gpu_has_failed: bool,
 }
 
 /// Whether any job could be refused. If none could, a job's GPUs need not be known.
@@ -134,7 +137,8 @@ fn harm(fault: &Fault, job: &Job) -> Option<Harm> {
 
     let on_own_gpu = finding.is_about_one_of(&job.gpus);
     let has_logged = |code| on_own_gpu && fault.has_full_xid(code);
-    let is_recent = fault.present || fault.last_seen >= job.held_since();
+    let may_have_started_on_it = job.had_no_prolog && finding.severity == Severity::Failed;
+    let is_recent = fault.present || fault.last_seen >= job.held_since() || may_have_started_on_it;
     let hits_job = is_recent && finding.severity.drains() && touches(finding, &job.gpus);
     // A driver that has been upgraded under a job leaves it running.
     let breaks_job = hits_job && finding.severity == Severity::Failed && !finding.is_software();
@@ -188,6 +192,9 @@ pub fn impact(
         hot: hot_gpus(health, job),
         gpus: job.gpus.len() as u32,
         drill: finding.check == Check::Drill,
+        own_gpu_has_failed: hits(health, job).any(|(finding, harm)| {
+            harm > Harm::Slow && finding.severity.drains() && finding.is_about_one_of(&job.gpus)
+        }),
     })
 }
 
@@ -300,6 +307,37 @@ mod tests {
         node.after(100).log([xid(0, 31)]);
         node.pass();
         assert_eq!(worst_hit(&node.health, &job(1050.0, 0.0)), None);
+    }
+
+    #[test]
+    fn with_no_prolog_a_job_can_start_on_a_gpu_that_has_failed() {
+        let mut node = Node::new();
+        node.log([xid(0, 48)]);
+        node.pass();
+        let mut late = job(5000.0, 0.0);
+        assert_eq!(worst_hit(&node.health, &late), None);
+        late.had_no_prolog = true;
+        assert_eq!(worst_hit(&node.health, &late).unwrap().1, Harm::Wounded);
+    }
+
+    #[test]
+    fn another_gpus_loss_is_no_failure_of_its_own() {
+        let activity = RecentActivity {
+            speed: 1.0,
+            worked: None,
+            seen: UnixTime(0),
+        };
+        for (own_xid, expected) in [(31, false), (94, false), (48, true)] {
+            let mut node = Node::new();
+            node.log([xid(1, 79), xid(0, own_xid)]);
+            node.pass();
+            let impact = impact(&node.health, &job(0.0, 0.0), "n1", activity, Duration::ZERO);
+            assert_eq!(
+                impact.unwrap().own_gpu_has_failed,
+                expected,
+                "Xid {own_xid}"
+            );
+        }
     }
 
     #[test]

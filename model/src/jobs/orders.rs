@@ -50,6 +50,7 @@ impl JobUpdate {
                     || new.harm != old.harm
                     || new.drains != old.drains
                     || new.alive != old.alive
+                    || new.own_gpu_has_failed != old.own_gpu_has_failed
                     || new.hot.len() != old.hot.len()
             }
             (new, old) => new.is_some() != old.is_some(),

@@ -38,8 +38,8 @@ pub enum Rationale {
     RestartPaysOnceSaved,
     /// A pod's GPU has failed. Its grace period is its time to save a checkpoint.
     GpuFailed,
-    /// A pod's GPU works, and no node can tell whether the cluster has room for the pod.
-    GpuStillWorks,
+    /// None of a pod's own GPUs has failed, and no node can tell whether it would find others.
+    NoGpuFailed,
     /// A text that another version of gpuvet wrote. It is kept as it is.
     Other(String),
 }
@@ -61,7 +61,7 @@ impl Rationale {
         Self::GainTooSmall,
         Self::RestartPaysOnceSaved,
         Self::GpuFailed,
-        Self::GpuStillWorks,
+        Self::NoGpuFailed,
     ];
 
     pub(super) fn text(&self) -> &str {
@@ -81,7 +81,7 @@ impl Rationale {
             Self::GainTooSmall => "a restart would not gain enough",
             Self::RestartPaysOnceSaved => "a restart pays once its work is saved",
             Self::GpuFailed => "its GPU has failed",
-            Self::GpuStillWorks => "its GPU still works",
+            Self::NoGpuFailed => "no GPU of its own has failed",
             Self::Other(text) => text,
         }
     }

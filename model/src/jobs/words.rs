@@ -48,6 +48,7 @@ impl Decision {
     fn because(&self) -> &str {
         match self.rationale {
             Rationale::NotRequeueable if self.inputs.is_pod() => BOUND_POD,
+            Rationale::Protected if self.inputs.is_pod() => "it is protected",
             _ => self.rationale.text(),
         }
     }
@@ -184,6 +185,7 @@ impl Decision {
         match (self.taken, self.advised) {
             (Choice::Requeue, _) if self.inputs.is_pod() => "The pod is being evicted".into(),
             (_, Choice::Requeue) if self.inputs.is_pod() => "Advice: delete the pod".into(),
+            (Choice::CarryOn, _) if self.inputs.is_pod() => "The pod is left alone".into(),
             _ if self.rationale == Rationale::Pinned => format!(
                 "Advice: run `scancel {job}`, and submit it again without {} in --nodelist",
                 self.inputs.impact.node

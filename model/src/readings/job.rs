@@ -60,6 +60,9 @@ pub struct Job {
     /// Why gpuvet has had it ended, to give back its GPUs. Only its first node knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given_back: Option<Unused>,
+    /// No prolog could have refused it, so it may have started on a GPU that had failed before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_no_prolog: bool,
 }
 
 named! {
@@ -187,6 +190,7 @@ impl Job {
             late_rank: None,
             unidentified: None,
             given_back: None,
+            had_no_prolog: false,
         }
     }
 

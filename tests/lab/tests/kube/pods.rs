@@ -212,7 +212,7 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
 
 #[test]
 fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
-    let hook = "notify.command = ['sh', '-c', 'cat >>/run/notices']\nnotify.group = false\n";
+    let hook = "notify.command = ['/bin/sh', '-c', 'cat >>/run/notices']\nnotify.group = false\n";
     let config = format!("{hook}policy.weigh_every = '1s'\n");
     let lab = with_kubelets(1, &config);
     let n1 = lab.node(1);
@@ -247,7 +247,7 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         events(&lab, "train", "GpuTrouble").iter().any(is_advised)
     });
     n1.wait_for_log("would come back to this node");
-    n1.wait_for_log("the job is protected");
+    n1.wait_for_log("it is protected");
 
     // A pod that comes in spite of the cordon starts on a failed GPU.
     finish(&n1, "protected");
@@ -256,7 +256,11 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     protected["metadata"]["name"] = "late".into();
     protected["spec"]["nodeName"] = "n1".into();
     start(&lab, &protected, "GPU2");
-    wait_for_figures(&lab, "late", "@n1:GPU2");
+    wait_for_figures(&lab, "late", "fault=xid48@n1:GPU2");
+
+    // This one needs a reboot, and so touches the pods on all other GPUs.
+    n1.inject(Fault::OffBus, 7);
+    n1.wait_for_log("pod default/bystander: GPU7");
 
     n1.stop_agent();
     lab.configure(&format!("{config}policy.actions = ['evict']"));
@@ -287,7 +291,6 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     for pod in [&daemon, "late", "bystander"] {
         lab.wait_for_pod(pod, "Running");
     }
-    assert_eq!(annotation(&lab, "bystander"), None);
 
     let notices = wait_for("the hook to hear of the pod", || {
         let notices = fs::read_to_string(n1.path("run/notices")).ok()?;
@@ -306,25 +309,23 @@ fn goodput_outlasts_the_api_server_a_deletion_and_a_reboot() {
     let n1 = lab.node(1);
     n1.load([100; 8]);
 
-    let pod = waiting_pod(&lab, "again", 1, ":");
+    let mut pod = waiting_pod(&lab, "again", 1, ":");
+    pod["spec"]["nodeName"] = "n1".into();
     start(&lab, &pod, "GPU0");
     wait_for_figures(&lab, "again", "first_work_s=");
     lab.stop_api_server();
     n1.wait_for_log("pods' goodput is kept for later");
-    n1.inject(Fault::Contained, 0);
-    n1.wait_for_log("Xid 94");
+    n1.inject(Fault::Ecc, 0);
+    n1.wait_for_log("Xid 48");
     finish(&n1, "again");
     lab.start_api_server();
     let first = wait_for_ends(&lab, "again", 1).remove(0);
-    first.assert_has("fault=xid94@n1:GPU0");
+    first.assert_has("fault=xid48@n1:GPU0");
 
     // The next pod of that name is deleted, and a third made, while the agent is away.
     lab.kubectl("delete pod again");
     lab.apply(&pod);
-    assert_eq!(
-        wait_for_figures(&lab, "again", "first_work_s=").get("fault"),
-        None
-    );
+    wait_for_figures(&lab, "again", "first_work_s=");
     n1.stop_agent();
     lab.kubectl("delete pod again");
     let mut restarting = pod.clone();
@@ -375,7 +376,8 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     fs::write(n1.hardware.directory.join("time-sliced"), "0").unwrap();
     n1.sh(
         "setsid device-plugin /run/hardware /var/lib/kubelet/plugins_registry --dra-pool=n1 \
-         </dev/null >/run/dra.log 2>&1 &",
+         </dev/null >/lab/log/dra.log 2>&1 &
+         until test -S /var/lib/kubelet/plugins_registry/dra@gpus.sock; do sleep 0.1; done",
     );
     wait_until("the replicas", || {
         n1.object()["status"]["allocatable"]["nvidia.com/gpu"] == "10"

@@ -14,6 +14,8 @@ use tokio::net::{UnixListener, UnixStream};
 use crate::grpc::{self, Answer};
 
 const DRIVER: &str = "gpu.nvidia.com";
+/// The kubelet gives the socket's path as the authority, which h2 takes only before an `@`.
+const SOCKET: &str = "dra@gpus.sock";
 
 #[derive(Message)]
 struct PluginInfo {
@@ -62,7 +64,7 @@ struct Device {
 
 /// Serves in the kubelet's `plugins_registry`, where the kubelet finds the socket by itself.
 pub async fn offer(registry: &Path, pool: &'static str) -> Result<()> {
-    let listener = UnixListener::bind(registry.join(DRIVER).with_added_extension("sock"))?;
+    let listener = UnixListener::bind(registry.join(SOCKET))?;
     loop {
         tokio::spawn(serve(listener.accept().await?.0, pool));
     }
