@@ -3,4 +3,5 @@
 #![allow(clippy::unwrap_used)]
 
 mod chart;
+mod nodes;
 mod pods;
