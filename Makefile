@@ -80,6 +80,12 @@ uninstall:
 deb rpm: all
 	packaging/package.sh $@ "$(BUILT)" "$(TARGET)/packages"
 
+# What packaging/Containerfile puts in its image. It needs nothing of Slurm's.
+.PHONY: image-files
+image-files: watcher
+	$(BUILD_CARGO) build --release --locked $(addprefix --package ,gpuvet gpuvet-diag gpuvet-node)
+	packaging/image.sh "$(BUILT)" "$(or $(DESTDIR),$(TARGET)/image)"
+
 # These need Slurm's headers, so `make lint` checks them against the lab's.
 LINK_SLURM := slurm-sys gpuvet-slurm-helper gpuvet-spank
 

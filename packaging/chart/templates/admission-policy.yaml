@@ -15,16 +15,8 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE]
-        resources: [events]
-  matchConditions:
-    - name: is-an-agent
-      expression: >-
-        request.userInfo.username ==
-        'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpuvet.name" . }}'
-  variables:
-    - name: node
-      expression: >-
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+        resources: [events{{ if include "gpuvet.evicts" . }}, pods/eviction{{ end }}]
+  {{- include "gpuvet.ofAgents" . | nindent 2 }}
     - name: kind
       expression: request.kind.kind
     - name: new
@@ -35,7 +27,7 @@ spec:
     # for every key of the first holds for those that were removed, and for those that were added.
     - name: pairs
       expression: >-
-        variables.kind == 'Event' ? [] :
+        request.operation == 'CREATE' ? [] :
         [[variables.old, variables.new], [variables.new, variables.old]]
   validations:
     - message: a gpuvet agent's token must be bound to a node
@@ -99,6 +91,12 @@ spec:
         variables.kind != 'Event' ||
         variables.new.involvedObject.?kind.orValue('') != 'Node' ||
         variables.new.involvedObject.name == variables.node
+    # It brings the eviction under the policy of eviction-policy.yaml.
+    - message: a gpuvet agent's eviction must have the label app.kubernetes.io/managed-by=gpuvet
+      reason: Forbidden
+      expression: >-
+        variables.kind != 'Eviction' ||
+        variables.new.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'gpuvet'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

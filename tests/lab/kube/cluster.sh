@@ -67,7 +67,8 @@ END
 # The built programs need this machine's C library.
 lay_out_base_image() {
     local image=$1 prefix=$2 runtime=$3
-    mkdir -p "$image"/{bin,etc,tmp,run,var}
+    mkdir -p "$image"/{bin,etc,tmp,run,var,usr/lib}
+    ln -s usr/lib "$image/lib"
     ln -s /run "$image/var/run"
     echo root:x:0:0::/:/bin/sh >"$image/etc/passwd"
     cp "$runtime/bin/busybox" "$image/bin"

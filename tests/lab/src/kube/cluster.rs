@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::files;
 use super::spec::Spec;
 use crate::build::from_make;
+use crate::manual::top;
 use crate::sandbox::{self, Sandbox, jitter, quoted};
 use crate::{Build, wait_for, wait_until};
 
@@ -196,6 +197,18 @@ impl Cluster {
         })
     }
 
+    /// Gives a node's kubelet the image that `packaging/Containerfile` would make, but on the lab's
+    /// base, and returns its repository. Its tag is `lab`.
+    pub fn load_agent_image(&self, node: &str) -> &'static str {
+        let mut lay_out = Command::new(top().join("packaging/image.sh"));
+        lay_out.args([self.build.tool(""), self.path("agent-image")]);
+        sandbox::succeeded("image.sh", &lay_out.output().expect("image.sh"));
+        self.sh(&format!(
+            "cluster load_image {node} gpuvet /lab/agent-image"
+        ));
+        "localhost/gpuvet"
+    }
+
     /// Waits until a pod of the namespace `default` is in a phase such as `Running`, and returns it.
     #[track_caller]
     pub fn wait_for_pod(&self, name: &str, phase: &str) -> Value {
@@ -204,6 +217,13 @@ impl Cluster {
             (pod["status"]["phase"] == phase).then_some(pod)
         })
     }
+}
+
+/// Helm, for what needs no cluster.
+pub fn helm() -> Command {
+    let mut helm = Command::new(from_make("GPUVET_KUBE").join("programs/bin/helm"));
+    helm.env_clear().env("KUBECONFIG", "/dev/null");
+    helm
 }
 
 impl Drop for Cluster {

@@ -8,6 +8,6 @@ mod files;
 mod node;
 mod spec;
 
-pub use cluster::{Cluster, IMAGE};
+pub use cluster::{Cluster, IMAGE, helm};
 pub use node::Node;
 pub use spec::Spec;

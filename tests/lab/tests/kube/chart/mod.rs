@@ -1,0 +1,5 @@
+//! The Helm chart and the image.
+
+mod installed;
+mod policy;
+mod rendered;
