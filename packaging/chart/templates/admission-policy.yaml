@@ -16,6 +16,10 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [events{{ if include "gpuvet.evicts" . }}, pods/eviction{{ end }}]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [leases]
   {{- include "gpuvet.ofAgents" . | nindent 2 }}
     - name: kind
       expression: request.kind.kind
@@ -91,6 +95,9 @@ spec:
         variables.kind != 'Event' ||
         variables.new.involvedObject.?kind.orValue('') != 'Node' ||
         variables.new.involvedObject.name == variables.node
+    - message: a gpuvet agent may create no lease but gpuvet-metrics
+      reason: Forbidden
+      expression: variables.kind != 'Lease' || variables.new.metadata.name == 'gpuvet-metrics'
     # It brings the eviction under the policy of eviction-policy.yaml.
     - message: a gpuvet agent's eviction must have the label app.kubernetes.io/managed-by=gpuvet
       reason: Forbidden

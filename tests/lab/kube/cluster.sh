@@ -146,6 +146,7 @@ start_control_plane() {
     daemon scheduler kube-scheduler "${component[@]}"
     # No node is ever taken for dead: some have no kubelet, and on a busy machine a kubelet can be late.
     daemon controllers kube-controller-manager "${component[@]}" --controllers="$(IFS=,; echo "${controllers[*]}")" \
+        --feature-gates=WatchListClient=false \
         --root-ca-file=/lab/keys/ca.crt --node-monitor-grace-period=24h --node-startup-grace-period=24h
 }
 

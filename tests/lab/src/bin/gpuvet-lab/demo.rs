@@ -1,5 +1,6 @@
 //! `make demo`. Everything after a `$` is run, and what follows it is its real output.
 
+use std::process::Output;
 use std::thread;
 use std::time::Duration;
 
@@ -43,9 +44,12 @@ pub fn run(lab: &Lab) {
 
 /// Runs a command, and prints it with its output.
 fn show(lab: &Lab, command: &str) {
-    let output = lab.try_sh(&format!("{command} 2>&1")).stdout;
+    print_run(command, &lab.try_sh(&format!("{command} 2>&1")));
+}
+
+pub fn print_run(command: &str, output: &Output) {
     println!("\n$ {command}");
-    for line in String::from_utf8_lossy(&output).lines() {
+    for line in String::from_utf8_lossy(&output.stdout).lines() {
         println!("{}", line.trim_end());
     }
 }

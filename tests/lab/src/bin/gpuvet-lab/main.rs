@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod demo_kube;
 
 use std::env;
 use std::path::PathBuf;
@@ -23,6 +24,8 @@ enum Arguments {
         /// A public site's configuration, with no gpuvet in it yet
         site: Option<Site>,
     },
+    /// Run a few pods, break a GPU, and show what Kubernetes says
+    DemoKube,
     /// Open a shell in a Kubernetes cluster
     ShellKube,
     /// Write a hub's archive with a made-up month of 24 nodes
@@ -72,10 +75,11 @@ fn start(health_check_seconds: u32) -> Lab {
     lab
 }
 
-fn start_kubernetes() -> kube::Cluster {
+fn start_kubernetes(config: &str) -> kube::Cluster {
     let cluster = kube::Cluster::start(kube::Spec {
         nodes: 2,
         kubelets: 2,
+        config: config.into(),
         machine: training_node,
         ..kube::Spec::default()
     });
@@ -125,7 +129,8 @@ fn main() -> Result<()> {
         Arguments::Shell { site: Some(site) } => {
             open_shell(start_site(site).command("bash"), SITE_HELP)?
         }
-        Arguments::ShellKube => open_shell(start_kubernetes().command("bash"), KUBE_HELP)?,
+        Arguments::DemoKube => demo_kube::run(&start_kubernetes(demo_kube::CONFIG)),
+        Arguments::ShellKube => open_shell(start_kubernetes("").command("bash"), KUBE_HELP)?,
         Arguments::History { state } => write_history(state)?,
         Arguments::Bench { gcm, only } => bench::run(&gcm, &only)?,
     }

@@ -91,16 +91,12 @@ fn a_pod_gets_its_goodput(lab: &Cluster) {
     let mut pod = lab.gpu_pod("train", 2, script);
     pod["spec"]["nodeName"] = "n1".into();
     pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
-    let marks = "/run/gpuvet.jobs";
-    let add = |list: &mut Value, item| list.as_array_mut().unwrap().push(item);
-    add(
-        &mut pod["spec"]["volumes"],
-        json!({"name": "marks", "hostPath": {"path": marks}}),
-    );
-    add(
-        &mut pod["spec"]["containers"][0]["volumeMounts"],
-        json!({"name": "marks", "mountPath": marks}),
-    );
+    let spec = &mut pod["spec"];
+    let volume = json!({"name": "gpuvet-marks", "emptyDir": {}});
+    spec["volumes"].as_array_mut().unwrap().push(volume);
+    let mount = json!({"name": "gpuvet-marks", "mountPath": "/run/gpuvet.jobs"});
+    let mounts = spec["containers"][0]["volumeMounts"].as_array_mut();
+    mounts.unwrap().push(mount);
     lab.apply(&pod);
 
     lab.wait_for_pod("train", "Succeeded");
@@ -177,7 +173,7 @@ fn the_agent_guards_its_node_from_a_pod_of_the_daemon_set() {
     n1.inject(Fault::RemapFailure, 0);
     n1.wait_for_drain("gpuvet: GPU0");
     wait_for_condition(&lab, "True");
-    lab.kubectl("cordon n2");
+    lab.sh("kubectl cordon n2; kubectl annotate node n2 gpuvet/reason='fan swap'");
     remove_as_the_guide_says(&lab);
     assert_eq!(n1.drained(), None);
     assert_eq!(lab.node(2).drained(), Some(String::new()));

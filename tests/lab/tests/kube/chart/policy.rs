@@ -12,6 +12,7 @@ const OWN_POD: &str = "namespaces/default/pods/own";
 const OTHER_POD: &str = "namespaces/default/pods/other";
 const WAITING_POD: &str = "namespaces/default/pods/waiting";
 const EVENTS: &str = "namespaces/default/events";
+const LEASES: &str = "namespaces/gpuvet/leases";
 const NOT_IN_ROLE: &str = "cannot";
 
 /// Makes calls that change nothing, with a token.
@@ -28,8 +29,12 @@ impl Caller<'_> {
             _ => "json",
         };
         fs::write(self.lab.path("work/body"), body.to_string()).unwrap();
+        let group = match path.ends_with("leases") {
+            true => "apis/coordination.k8s.io",
+            false => "api",
+        };
         let output = self.lab.try_sh(&format!(
-            "cluster call '/api/v1/{path}?dryRun=All' --oauth2-bearer {} --request {method} \
+            "cluster call '/{group}/v1/{path}?dryRun=All' --oauth2-bearer {} --request {method} \
              --header 'Content-Type: application/{kind}' --data @body",
             self.token
         ));
@@ -193,6 +198,19 @@ fn check_evictions(agent: &Caller) {
     admin.may("POST", &other, eviction("other"));
 }
 
+fn check_leases(agent: &Caller) {
+    let lease = |name| metadata("name", json!(name));
+    agent.may_not("POST", LEASES, lease("gpuvet-metrics"), NOT_IN_ROLE);
+
+    agent.lab.configure("metrics.listen = '[::]:9465'");
+    agent.lab.sh("cluster apply_chart");
+    wait_until("the right to the lease", || {
+        let refusal = agent.refusal("POST", LEASES, &lease("gpuvet-metrics"));
+        refusal.is_none()
+    });
+    agent.may_not("POST", LEASES, lease("kube-scheduler"), "no lease but");
+}
+
 #[test]
 fn an_agent_can_change_only_what_is_gpuvets_on_its_own_node() {
     let lab = Cluster::start(Spec {
@@ -200,6 +218,7 @@ fn an_agent_can_change_only_what_is_gpuvets_on_its_own_node() {
         ..Spec::default()
     });
     lab.node(1).stop_agent();
+    lab.node(2).stop_agent();
     add_pods_and_others_marks(&lab);
 
     let agent = Caller {
@@ -213,6 +232,7 @@ fn an_agent_can_change_only_what_is_gpuvets_on_its_own_node() {
     check_pods(&agent);
     check_events(&agent);
     check_evictions(&agent);
+    check_leases(&agent);
 
     let of_no_node = Caller {
         lab: &lab,
