@@ -67,7 +67,8 @@ END
 # The built programs need this machine's C library.
 lay_out_base_image() {
     local image=$1 prefix=$2 runtime=$3
-    mkdir -p "$image"/{bin,etc,tmp,run,var}
+    mkdir -p "$image"/{bin,etc,tmp,run,var,usr/lib}
+    ln -s usr/lib "$image/lib"
     ln -s /run "$image/var/run"
     echo root:x:0:0::/:/bin/sh >"$image/etc/passwd"
     cp "$runtime/bin/busybox" "$image/bin"
@@ -145,6 +146,7 @@ start_control_plane() {
     daemon scheduler kube-scheduler "${component[@]}"
     # No node is ever taken for dead: some have no kubelet, and on a busy machine a kubelet can be late.
     daemon controllers kube-controller-manager "${component[@]}" --controllers="$(IFS=,; echo "${controllers[*]}")" \
+        --feature-gates=WatchListClient=false \
         --root-ca-file=/lab/keys/ca.crt --node-monitor-grace-period=24h --node-startup-grace-period=24h
 }
 
