@@ -31,3 +31,22 @@ impl HeartbeatTurn {
         is_wanted
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_goes_only_to_a_task_that_waits_for_it_and_only_once() {
+        let turn = HeartbeatTurn::default();
+        assert!(!turn.offer());
+        assert!(!turn.take(true));
+        assert!(!turn.take(false));
+        assert!(!turn.offer());
+
+        assert!(!turn.take(true));
+        assert!(turn.offer());
+        assert!(turn.take(true));
+        assert!(!turn.offer());
+    }
+}

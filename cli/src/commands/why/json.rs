@@ -8,7 +8,6 @@ use gpuvet_model::health::explain::Explanation;
 use gpuvet_model::jobs::{Decision, DecisionRecord};
 use gpuvet_model::messages::admin::{BudgetSpent, NoEvidence, NodeDecision, WhyAnswer};
 use gpuvet_model::readings::scheduler::SchedulerNode;
-use gpuvet_model::types::id::JobId;
 use serde::Serialize;
 
 use super::groups::Group;
@@ -147,7 +146,8 @@ impl<'a> From<&'a NodeDecision> for NodeDecisionJson<'a> {
 /// A decision about a running job, with all of its inputs.
 #[derive(Serialize)]
 struct JobDecisionJson<'a> {
-    job: JobId,
+    /// Its number, or a pod's `namespace/name`.
+    job: serde_json::Value,
     at: String,
     #[serde(flatten)]
     decision: &'a Decision,
@@ -161,7 +161,10 @@ impl<'a> From<&'a DecisionRecord> for JobDecisionJson<'a> {
     fn from(record: &'a DecisionRecord) -> Self {
         let decision = &record.decision;
         Self {
-            job: decision.inputs.job.id,
+            job: match &decision.inputs.job.pod {
+                Some(pod) => pod.as_str().into(),
+                None => decision.inputs.job.id.0.into(),
+            },
             at: decision.inputs.now.to_string(),
             decision,
             answers: decision.answers().into(),

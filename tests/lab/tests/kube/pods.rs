@@ -213,7 +213,7 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
 #[test]
 fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     let hook = "notify.command = ['/bin/sh', '-c', 'cat >>/run/notices']\nnotify.group = false\n";
-    let config = format!("{hook}policy.weigh_every = '1s'\n");
+    let config = format!("{hook}policy.weigh_every = '1s'\ngoodput.stall_after = '3s'\n");
     let lab = with_kubelets(1, &config);
     let n1 = lab.node(1);
     n1.load([100; 8]);
@@ -237,6 +237,11 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         let calls = calls.filter(|call| call["objectRef"]["subresource"] == "eviction");
         Vec::from_iter(calls.map(|call| call["objectRef"]["name"].clone()))
     };
+
+    n1.inject(Fault::Hang, 3);
+    n1.wait_for_log("pod default/bystander: NCCL cannot say");
+    assert!(events(&lab, "bystander", "GpuTrouble")[0].contains("looks hung"));
+    n1.load([100; 8]);
 
     // By default the pods are only told.
     (0..3).for_each(|gpu| n1.inject(Fault::Ecc, gpu));
