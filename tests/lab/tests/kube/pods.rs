@@ -105,6 +105,16 @@ fn wait_for_ends(lab: &Cluster, about: &str, count: usize) -> Vec<Comment> {
     messages.iter().map(comment).collect()
 }
 
+/// Returns all that the notify command has been given, once that has this text.
+fn wait_for_notice(node: &Node, text: &str) -> String {
+    let file = node.path("run/notices");
+    wait_for(&format!("a notice with `{text}`"), || {
+        fs::read_to_string(&file)
+            .ok()
+            .filter(|all| all.contains(text))
+    })
+}
+
 fn job_json(lab: &Cluster, arguments: &str) -> Value {
     serde_json::from_str(&lab.gpuvet(&format!("job --json {arguments}"))).unwrap()
 }
@@ -239,7 +249,7 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     };
 
     n1.inject(Fault::Hang, 3);
-    n1.wait_for_log("pod default/bystander: NCCL cannot say");
+    wait_for_notice(&n1, "pod default/bystander looks hung");
     assert!(events(&lab, "bystander", "GpuTrouble")[0].contains("looks hung"));
     n1.load([100; 8]);
 
@@ -297,12 +307,7 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         lab.wait_for_pod(pod, "Running");
     }
 
-    let notices = wait_for("the hook to hear of the pod", || {
-        let notices = fs::read_to_string(n1.path("run/notices")).ok()?;
-        notices
-            .contains(&format!(r#""job":"default/{victim}""#))
-            .then_some(notices)
-    });
+    let notices = wait_for_notice(&n1, &format!(r#""job":"default/{victim}""#));
     let (why, told) = (n1.gpuvet("why"), lab.kubectl("events"));
     println!("{why}\n{told}\n{}\n{}", lab.gpuvet("job train"), n1.log());
     assert_names_no_number(&[n1.log(), notices, why, told].concat());
@@ -434,8 +439,10 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     wait_for_figures(&lab, "claiming", "first_work_s=");
 
     // Without the socket, the next pod has a GPU that the agent cannot tell.
+    let warnings = || n1.log().matches("cannot ask the kubelet").count();
+    let earlier = warnings();
     n1.sh("rm /var/lib/kubelet/pod-resources/kubelet.sock");
-    n1.wait_for_log("cannot ask the kubelet");
+    wait_until("a warning", || warnings() > earlier);
     let mut unknown = waiting_pod(&lab, "unknown", 3, ":");
     unknown["spec"]["nodeName"] = "n1".into();
     lab.apply(&unknown);
@@ -453,5 +460,5 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
 
     n1.inject(Fault::OffBus, 5);
     n1.wait_for_drain("gpuvet: GPU5");
-    assert_eq!(n1.log().matches("cannot ask the kubelet").count(), 1);
+    assert_eq!(warnings(), earlier + 1);
 }
