@@ -1,4 +1,4 @@
-//! Writes the figures so far on running pods: on each in turn, and at once on one that a fault hits.
+//! Writes the figures so far on running pods: on each in turn, and at once after a fault.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

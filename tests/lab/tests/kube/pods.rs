@@ -208,11 +208,6 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
         each(&job_json(&lab, "")["jobs"], "job"),
         ["train", "neighbour"]
     );
-    println!(
-        "{text}\n{one}\n{}\n{}",
-        lab.gpuvet("job"),
-        lab.kubectl("describe job train")
-    );
 
     let missing = lab.try_gpuvet("job kube-system/train");
     assert_eq!(missing.status.code(), Some(3));
@@ -309,7 +304,6 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
 
     let notices = wait_for_notice(&n1, &format!(r#""job":"default/{victim}""#));
     let (why, told) = (n1.gpuvet("why"), lab.kubectl("events"));
-    println!("{why}\n{told}\n{}\n{}", lab.gpuvet("job train"), n1.log());
     assert_names_no_number(&[n1.log(), notices, why, told].concat());
 }
 
@@ -411,7 +405,8 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     let uuid = n1.hardware.machine().unwrap().gpus[7].uuid.clone();
     let object = |kind: &str, name: &str, spec: Value| {
         let metadata = json!({ "name": name });
-        json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+        let version = "resource.k8s.io/v1";
+        json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
     };
     let slice = json!({
         "driver": "gpu.nvidia.com",
