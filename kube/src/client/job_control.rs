@@ -97,10 +97,9 @@ impl JobControl for Client {
         self.evict(job, deadline)
     }
 
+    /// Kubernetes holds back no pod for having failed.
     fn release_expedited(&mut self, _: JobId, _: Instant) -> Result<HoldRelease> {
-        Err(Error::Rejected(
-            "Kubernetes holds no pod that has failed".into(),
-        ))
+        Ok(HoldRelease::NotHeld)
     }
 }
 
@@ -114,7 +113,12 @@ impl Client {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"namespace": entry.namespace, "name": entry.name},
+            "metadata": {
+                "namespace": entry.namespace,
+                "name": entry.name,
+                // The chart's admission policy goes by this.
+                "labels": {"app.kubernetes.io/managed-by": "gpuvet"},
+            },
             // A later pod may have the name.
             "deleteOptions": {"preconditions": {"uid": identity.uid}},
         });

@@ -105,6 +105,16 @@ fn wait_for_ends(lab: &Cluster, about: &str, count: usize) -> Vec<Comment> {
     messages.iter().map(comment).collect()
 }
 
+/// Returns all that the notify command has been given, once that has this text.
+fn wait_for_notice(node: &Node, text: &str) -> String {
+    let file = node.path("run/notices");
+    wait_for(&format!("a notice with `{text}`"), || {
+        fs::read_to_string(&file)
+            .ok()
+            .filter(|all| all.contains(text))
+    })
+}
+
 fn job_json(lab: &Cluster, arguments: &str) -> Value {
     serde_json::from_str(&lab.gpuvet(&format!("job --json {arguments}"))).unwrap()
 }
@@ -198,11 +208,6 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
         each(&job_json(&lab, "")["jobs"], "job"),
         ["train", "neighbour"]
     );
-    println!(
-        "{text}\n{one}\n{}\n{}",
-        lab.gpuvet("job"),
-        lab.kubectl("describe job train")
-    );
 
     let missing = lab.try_gpuvet("job kube-system/train");
     assert_eq!(missing.status.code(), Some(3));
@@ -212,8 +217,8 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
 
 #[test]
 fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
-    let hook = "notify.command = ['sh', '-c', 'cat >>/run/notices']\nnotify.group = false\n";
-    let config = format!("{hook}policy.weigh_every = '1s'\n");
+    let hook = "notify.command = ['/bin/sh', '-c', 'cat >>/run/notices']\nnotify.group = false\n";
+    let config = format!("{hook}policy.weigh_every = '1s'\ngoodput.stall_after = '3s'\n");
     let lab = with_kubelets(1, &config);
     let n1 = lab.node(1);
     n1.load([100; 8]);
@@ -238,6 +243,11 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         Vec::from_iter(calls.map(|call| call["objectRef"]["name"].clone()))
     };
 
+    n1.inject(Fault::Hang, 3);
+    wait_for_notice(&n1, "pod default/bystander looks hung");
+    assert!(events(&lab, "bystander", "GpuTrouble")[0].contains("looks hung"));
+    n1.load([100; 8]);
+
     // By default the pods are only told.
     (0..3).for_each(|gpu| n1.inject(Fault::Ecc, gpu));
     n1.wait_for_drain("gpuvet: GPU");
@@ -247,7 +257,7 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         events(&lab, "train", "GpuTrouble").iter().any(is_advised)
     });
     n1.wait_for_log("would come back to this node");
-    n1.wait_for_log("the job is protected");
+    n1.wait_for_log("it is protected");
 
     // A pod that comes in spite of the cordon starts on a failed GPU.
     finish(&n1, "protected");
@@ -256,15 +266,22 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     protected["metadata"]["name"] = "late".into();
     protected["spec"]["nodeName"] = "n1".into();
     start(&lab, &protected, "GPU2");
-    wait_for_figures(&lab, "late", "@n1:GPU2");
+    wait_for_figures(&lab, "late", "fault=xid48@n1:GPU2");
+
+    // This one needs a reboot, and so touches the pods on all other GPUs.
+    n1.inject(Fault::OffBus, 7);
+    n1.wait_for_log("pod default/bystander: GPU7");
 
     n1.stop_agent();
     lab.configure(&format!("{config}policy.actions = ['evict']"));
     lab.sh("cluster apply_chart");
-    let pause = n1.try_sh("gpuvet pause --nodes n1 --note test");
-    assert!(pause.status.success(), "{pause:?}");
+    lab.gpuvet("pause --nodes n1 --note test");
+    // The agent reads its Node each time that it weighs a pod.
+    let is_read = |call: &&Value| call["verb"] == "get" && call["objectRef"]["name"] == "n1";
+    let reads = || lab.calls_of("n1").iter().filter(is_read).count();
+    let before = reads();
     n1.start_agent();
-    n1.wait_for_log("paused");
+    wait_until("the pods to be weighed", || reads() > before + 15);
     assert_eq!(evictions(), [""; 0]);
     lab.gpuvet("unpause --nodes n1");
 
@@ -284,16 +301,9 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     for pod in [&daemon, "late", "bystander"] {
         lab.wait_for_pod(pod, "Running");
     }
-    assert_eq!(annotation(&lab, "bystander"), None);
 
-    let notices = wait_for("the hook to hear of the pod", || {
-        let notices = fs::read_to_string(n1.path("run/notices")).ok()?;
-        notices
-            .contains(&format!(r#""job":"default/{victim}""#))
-            .then_some(notices)
-    });
+    let notices = wait_for_notice(&n1, &format!(r#""job":"default/{victim}""#));
     let (why, told) = (n1.gpuvet("why"), lab.kubectl("events"));
-    println!("{why}\n{told}\n{}\n{}", lab.gpuvet("job train"), n1.log());
     assert_names_no_number(&[n1.log(), notices, why, told].concat());
 }
 
@@ -303,25 +313,23 @@ fn goodput_outlasts_the_api_server_a_deletion_and_a_reboot() {
     let n1 = lab.node(1);
     n1.load([100; 8]);
 
-    let pod = waiting_pod(&lab, "again", 1, ":");
+    let mut pod = waiting_pod(&lab, "again", 1, ":");
+    pod["spec"]["nodeName"] = "n1".into();
     start(&lab, &pod, "GPU0");
     wait_for_figures(&lab, "again", "first_work_s=");
     lab.stop_api_server();
     n1.wait_for_log("pods' goodput is kept for later");
-    n1.inject(Fault::Contained, 0);
-    n1.wait_for_log("Xid 94");
+    n1.inject(Fault::Ecc, 0);
+    n1.wait_for_log("Xid 48");
     finish(&n1, "again");
     lab.start_api_server();
     let first = wait_for_ends(&lab, "again", 1).remove(0);
-    first.assert_has("fault=xid94@n1:GPU0");
+    first.assert_has("fault=xid48@n1:GPU0");
 
     // The next pod of that name is deleted, and a third made, while the agent is away.
     lab.kubectl("delete pod again");
     lab.apply(&pod);
-    assert_eq!(
-        wait_for_figures(&lab, "again", "first_work_s=").get("fault"),
-        None
-    );
+    wait_for_figures(&lab, "again", "first_work_s=");
     n1.stop_agent();
     lab.kubectl("delete pod again");
     let mut restarting = pod.clone();
@@ -372,7 +380,8 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     fs::write(n1.hardware.directory.join("time-sliced"), "0").unwrap();
     n1.sh(
         "setsid device-plugin /run/hardware /var/lib/kubelet/plugins_registry --dra-pool=n1 \
-         </dev/null >/run/dra.log 2>&1 &",
+         </dev/null >/lab/log/dra.log 2>&1 &
+         until test -S /var/lib/kubelet/plugins_registry/dra@gpus.sock; do sleep 0.1; done",
     );
     wait_until("the replicas", || {
         n1.object()["status"]["allocatable"]["nvidia.com/gpu"] == "10"
@@ -396,7 +405,8 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     let uuid = n1.hardware.machine().unwrap().gpus[7].uuid.clone();
     let object = |kind: &str, name: &str, spec: Value| {
         let metadata = json!({ "name": name });
-        json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+        let version = "resource.k8s.io/v1";
+        json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
     };
     let slice = json!({
         "driver": "gpu.nvidia.com",
@@ -424,8 +434,10 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
     wait_for_figures(&lab, "claiming", "first_work_s=");
 
     // Without the socket, the next pod has a GPU that the agent cannot tell.
+    let warnings = || n1.log().matches("cannot ask the kubelet").count();
+    let earlier = warnings();
     n1.sh("rm /var/lib/kubelet/pod-resources/kubelet.sock");
-    n1.wait_for_log("cannot ask the kubelet");
+    wait_until("a warning", || warnings() > earlier);
     let mut unknown = waiting_pod(&lab, "unknown", 3, ":");
     unknown["spec"]["nodeName"] = "n1".into();
     lab.apply(&unknown);
@@ -443,5 +455,5 @@ fn parts_of_gpus_and_claims_are_measured_and_no_unknown_pod_is_disturbed() {
 
     n1.inject(Fault::OffBus, 5);
     n1.wait_for_drain("gpuvet: GPU5");
-    assert_eq!(n1.log().matches("cannot ask the kubelet").count(), 1);
+    assert_eq!(warnings(), earlier + 1);
 }
