@@ -321,7 +321,7 @@ END
     rm -r "$work"
 }
 
-as_agent() { on "$1" unshare --mount /lab/bin/cluster in_agents_mounts "$@"; }
+as_agent() { on "$1" unshare --mount --propagation=slave /lab/bin/cluster in_agents_mounts "$@"; }
 
 # The kubelet needs the real sysfs, so only the agent gets the simulated one.
 in_agents_mounts() {
