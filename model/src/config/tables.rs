@@ -542,12 +542,15 @@ section! {
 }
 
 section! {
-    /// `[metrics]`. Metrics for node_exporter's textfile collector.
+    /// `[metrics]`. A node's metrics, for Prometheus.
     Metrics {
-        /// The file that the watcher keeps up to date.
+        /// The file that the watcher keeps up to date, for node_exporter's textfile collector.
         #[serde(deserialize_with = "textfile")]
         textfile: Option<PathBuf> = None,
-        /// How often the watcher writes it.
+        /// Where the agent on a Kubernetes node serves /metrics. With "" it opens no port.
+        #[serde(deserialize_with = "address")]
+        listen: String = String::new(),
+        /// How often the node is read for either.
         #[serde(with = "span")]
         every: Duration = Duration::from_mins(1),
     }
