@@ -9,7 +9,7 @@ pub mod archive;
 mod cache;
 mod channels;
 mod finished_hours;
-mod http;
+mod metrics;
 mod pacer;
 pub mod rma;
 mod service;

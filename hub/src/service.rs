@@ -1,10 +1,8 @@
 //! Starts the hub's threads, and keeps a second hub off the host.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,7 +23,6 @@ use crate::tasks::catch_up::CatchUp;
 use crate::tasks::intake::Intake;
 use crate::tasks::lemon_search::LemonSearch;
 use crate::tasks::listener::Listener;
-use crate::tasks::metrics_server::MetricsServer;
 use crate::tasks::poller::Poller;
 use crate::tasks::receipt_sender::ReceiptSender;
 use crate::tasks::retention::Retention;
@@ -34,8 +31,6 @@ use crate::tasks::reviewer::Reviewer;
 /// How long to wait for the lock, which [`is_running`] takes for a moment.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const CHECK_STOP_EVERY: Duration = Duration::from_millis(200);
-/// How many clients get metrics at once.
-const METRICS_THREADS: usize = 4;
 
 fn lock_file(config: &Config) -> PathBuf {
     archive::directory(config).join("hub.lock")
@@ -58,7 +53,7 @@ pub fn serve(mut context: Context, stop: &AtomicBool) -> Result<()> {
     // The lock comes first, so that a newer hub cannot migrate the archive of one that is running.
     let _lock = lock_out_other_hubs(&config)?;
     let archive = Archive::create(&config)?;
-    let metrics_port = listen_for_prometheus(&config)?;
+    let metrics_port = gpuvet_exporter::listen(&config.hub.listen, "hub.listen")?;
     let socket = listen_for_nodes(&context)?;
     logging::init();
 
@@ -68,10 +63,7 @@ pub fn serve(mut context: Context, stop: &AtomicBool) -> Result<()> {
 
     start_threads(hub, socket, config)?;
     if let Some(port) = metrics_port {
-        let port = Arc::new(port);
-        for _ in 0..METRICS_THREADS {
-            spawn("metrics_server", MetricsServer::new(hub, Arc::clone(&port)))?;
-        }
+        gpuvet_exporter::serve(port, hub)?;
     }
     let nodes = hub.cache().records.len();
     info!("the hub is running, and knows {nodes} nodes");
@@ -91,17 +83,6 @@ fn lock_out_other_hubs(config: &Config) -> Result<File> {
     let lock = lock::lock(&path, Instant::now() + LOCK_PATIENCE)
         .with_context(|| format!("cannot lock {}", path.display()))?;
     lock.context("a hub is running on this host already")
-}
-
-/// Returns `None` if the config turns the metrics off.
-fn listen_for_prometheus(config: &Config) -> Result<Option<TcpListener>> {
-    let address = &config.hub.listen;
-    if address.is_empty() {
-        return Ok(None);
-    }
-    let port = TcpListener::bind(address)
-        .with_context(|| format!("cannot listen on {address} (hub.listen)"))?;
-    Ok(Some(port))
 }
 
 /// Binds the socket to which slurmd forwards the nodes' messages.

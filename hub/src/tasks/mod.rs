@@ -10,16 +10,14 @@
 //! | [`reviewer`] | Works out what needs attention, and reserves maintenance |
 //! | [`lemon_search`] | Looks for nodes whose jobs fail too often |
 //! | [`retention`] | Deletes what is old |
-//! | [`metrics_server`] | Answers Prometheus, on several threads |
 //!
 //! The hub also runs the engine's `merger` and `missing_records`, which write the jobs' comments.
-//! Here the merger archives each job as well.
+//! Here the merger archives each job as well. The exporter's `metrics_server` answers Prometheus.
 
 pub mod catch_up;
 pub mod intake;
 pub mod lemon_search;
 pub mod listener;
-pub mod metrics_server;
 pub mod poller;
 pub mod receipt_sender;
 pub mod retention;

@@ -25,8 +25,9 @@ const CRATES: &[(&str, &[&str])] = &[
     ("diag", &["engine", "slurm"]),
     ("watcher", &["engine", "slurm"]),
     ("report", &["fleet", "capacity"]),
-    ("hub", &["engine", "fleet", "report", "slurm"]),
-    ("agent", &["engine", "kube", "watcher"]),
+    ("exporter", &["os", "report"]),
+    ("hub", &["engine", "exporter", "fleet", "report", "slurm"]),
+    ("agent", &["engine", "exporter", "fleet", "kube", "report", "watcher"]),
     ("prolog-epilog", &["engine", "slurm"]),
     ("healthcheck", &["prolog-epilog", "engine"]),
     (

@@ -52,6 +52,7 @@ pub enum Status {
     NotFound,
     /// The method is not `GET`.
     MethodNotAllowed,
+    Unavailable,
 }
 
 impl Status {
@@ -62,6 +63,7 @@ impl Status {
             Self::BadRequest => "400 Bad Request",
             Self::NotFound => "404 Not Found",
             Self::MethodNotAllowed => "405 Method Not Allowed\r\nAllow: GET",
+            Self::Unavailable => "503 Service Unavailable",
         }
     }
 }
