@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use gpuvet_exporter::Pages;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_os::clock;
-use gpuvet_report::metrics::{self, ClusterMetrics, NodeMetrics};
+use gpuvet_report::metrics::{self, ClusterMetrics, JobNames, NodeMetrics};
 
 use crate::state::Hub;
 
@@ -46,6 +46,7 @@ fn node_metrics(hub: &Hub) -> NodeMetrics {
     NodeMetrics {
         records: hub.cache().records.clone(),
         fresh_since: fresh_since(hub),
+        job_names: JobNames::Numbers,
     }
 }
 

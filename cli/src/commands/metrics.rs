@@ -8,7 +8,8 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use gpuvet_engine::{Context, status};
 use gpuvet_model::messages::Status;
-use gpuvet_report::metrics;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
+use gpuvet_report::metrics::{self, JobNames};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -32,7 +33,11 @@ struct MetricsOutput(Status);
 /// Prints this node's metrics, or delivers them for the watcher.
 pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
     let status = status::read(context)?;
-    let text = metrics::of_node(context.node(), &status)?;
+    let job_names = match context.installation.scheduler {
+        SchedulerKind::Slurm => JobNames::Numbers,
+        SchedulerKind::Kubernetes => gpuvet_agent::pod_names(&context.config.paths),
+    };
+    let text = metrics::of_node(context.node(), &status, job_names)?;
 
     // Both deliveries are tried before either's failure is reported.
     let mut posted = Ok(());

@@ -44,6 +44,7 @@ pub use gpu_time::{Accounting, HoursSpent, Interval, JobHours};
 pub use incident::Incident;
 pub use lemons::{Lemon, LemonFinder};
 pub use maintenance::due_for_maintenance;
+pub use node_concerns::present_concerns;
 pub use outlook::{Outlook, Signal};
 pub use overview::{FromHub, Overview, Sources, is_out, needs_replay, troubled_nodes};
 pub use period::{Period, PeriodBuilder};

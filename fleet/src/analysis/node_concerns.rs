@@ -5,6 +5,7 @@ use std::fmt::Display;
 use gpuvet_model::checks::{Check, Finding};
 use gpuvet_model::config::Config;
 use gpuvet_model::health::reason::ParsedReason;
+use gpuvet_model::load_test::NodeSummary;
 use gpuvet_model::messages::Status;
 use gpuvet_model::readings::scheduler::OUR_PREFIX;
 use gpuvet_model::types::severity::Severity;
@@ -41,6 +42,17 @@ pub(super) fn node_concerns(
         items.push(about(finding, record, item));
     }
     items
+}
+
+/// The same where no hub keeps a record: from how the scheduler sees the node, and from the status
+/// that it has just made, if it has. Silence is left to the caller.
+pub fn present_concerns(node: &NodeSummary, status: Option<&Status>, config: &Config, now: UnixTime) -> Vec<Concern> {
+    let mut record = NodeRecord::new(now);
+    record.status = status.cloned();
+    record.booted = now;
+    record.update_from_slurm(node, now);
+    let items = node_concerns(&node.name, &record, config, now);
+    items.iter().map(|item| item.concern).collect()
 }
 
 /// Gives an item the GPU, the cause and the time of its finding.

@@ -245,7 +245,7 @@ fn fleet_power_watts(cluster: &ClusterMetrics, series: &mut Series) -> fmt::Resu
 }
 
 /// Returns a GPU node's power by its BMC, or else that of its GPUs alone.
-fn node_watts(status: &Status) -> Option<u32> {
+pub fn node_watts(status: &Status) -> Option<u32> {
     if status.gpus.is_empty() {
         return None;
     }

@@ -5,6 +5,9 @@ use std::fmt;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+/// Each is a name and a value.
+pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
+
 /// One row of a table of metrics. `S` says where its series come from.
 pub(super) struct Family<S> {
     /// The name without `gpuvet_`. It ends in `_total` for a counter, and otherwise is a gauge's.
@@ -35,8 +38,8 @@ pub(super) struct Series<'a> {
 }
 
 impl Series<'_> {
-    /// Writes one series. Each label is a name and a value.
-    pub fn add(&mut self, labels: &[(&str, &str)], value: f64) -> fmt::Result {
+    /// Writes one series.
+    pub fn add(&mut self, labels: Labels, value: f64) -> fmt::Result {
         let mut encoder = self.encoder.encode_family(&labels)?;
         if self.is_counter {
             encoder.encode_counter::<NoLabelSet, _, f64>(&value, None)
@@ -46,7 +49,7 @@ impl Series<'_> {
     }
 
     /// Writes one series if its value is known, because unknown is never zero.
-    pub fn add_if_known(&mut self, labels: &[(&str, &str)], value: Option<f64>) -> fmt::Result {
+    pub fn add_if_known(&mut self, labels: Labels, value: Option<f64>) -> fmt::Result {
         match value {
             Some(value) => self.add(labels, value),
             None => Ok(()),

@@ -1,7 +1,9 @@
-//! Prometheus metrics. Each is one row in the table of `nodes.rs` or of `cluster.rs`.
+//! Prometheus metrics. Each is one row in the table of `nodes.rs`, `cluster.rs` or `agent.rs`.
 
+mod agent;
 mod cluster;
 mod family;
+mod jobs;
 mod nodes;
 mod timings;
 
@@ -12,7 +14,9 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
-pub use cluster::ClusterMetrics;
+pub use agent::{AgentMetrics, Availability, ClusterReading, PendingGroup, PendingPods};
+pub use cluster::{ClusterMetrics, node_watts};
+pub use jobs::{JobNames, PodName};
 pub use nodes::NodeMetrics;
 
 /// The media type of what [`encode`] writes.
@@ -47,7 +51,7 @@ fn describe<S>(family: &family::Family<S>) -> Description {
     }
 }
 
-/// Writes [`NodeMetrics`] or [`ClusterMetrics`] in Prometheus's text format, series by series.
+/// Writes one of this module's sets of metrics in Prometheus's text format, series by series.
 pub fn encode(to: &mut impl fmt::Write, metrics: impl Collector) -> fmt::Result {
     let mut registry = Registry::with_prefix(PREFIX);
     registry.register_collector(Box::new(metrics));
@@ -55,15 +59,16 @@ pub fn encode(to: &mut impl fmt::Write, metrics: impl Collector) -> fmt::Result 
 }
 
 /// Returns the metrics of one node, as `gpuvet metrics` prints them.
-pub fn of_node(node: &str, status: &Status) -> Result<String, fmt::Error> {
+pub fn of_node(node: &str, status: &Status, job_names: JobNames) -> Result<String, fmt::Error> {
     let mut text = String::new();
-    encode(&mut text, NodeMetrics::of_one(node, status))?;
+    encode(&mut text, NodeMetrics::of_one(node, status, job_names))?;
     Ok(text)
 }
 
 #[cfg(test)]
 mod tests {
     use gpuvet_model::messages::{GpuStatus, JobStatus};
+    use gpuvet_model::types::id::JobId;
 
     use super::*;
 
@@ -72,7 +77,7 @@ mod tests {
             gpus: vec![gpu],
             ..Status::default()
         };
-        of_node("n1", &status).unwrap()
+        of_node("n1", &status, JobNames::Numbers).unwrap()
     }
 
     #[test]
@@ -104,14 +109,38 @@ mod tests {
             jobs: vec![job],
             ..Status::default()
         };
-        let text = of_node("n1", &status).unwrap();
+        let text = of_node("n1", &status, JobNames::Numbers).unwrap();
         assert!(text.contains("bucket=\"idle\"} 0"), "{text}");
         assert!(!text.contains("bucket=\"stalled\""), "{text}");
     }
 
     #[test]
+    fn a_pods_series_name_it_and_never_have_its_number() {
+        let job = |id| JobStatus {
+            id: JobId(id),
+            step: Some(5),
+            ..JobStatus::default()
+        };
+        let status = Status {
+            jobs: vec![job(4711), job(4712)],
+            ..Status::default()
+        };
+        let name = PodName {
+            namespace: "ml".into(),
+            pod: "train-0".into(),
+            workload: "train".into(),
+        };
+        let text = of_node("n1", &status, JobNames::Pods([(JobId(4711), name)].into())).unwrap();
+
+        let steps = text.lines().filter_map(|it| it.strip_prefix("gpuvet_job_step"));
+        let expected = r#"{node="n1",job_id="ml/train",namespace="ml",pod="train-0"} 5.0"#;
+        assert_eq!(Vec::from_iter(steps), [expected]);
+        assert!(!text.contains("471"), "{text}");
+    }
+
+    #[test]
     fn the_lists_of_families_are_what_is_written() {
-        let mut text = of_node("n1", &Status::default()).unwrap();
+        let mut text = of_node("n1", &Status::default(), JobNames::Numbers).unwrap();
         encode(&mut text, ClusterMetrics::default()).unwrap();
         let written: Vec<&str> = text
             .lines()

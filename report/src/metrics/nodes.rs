@@ -1,6 +1,6 @@
 //! The series of a node, which are the same from `gpuvet metrics`, the textfile and the hub.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,28 +13,33 @@ use gpuvet_model::types::time::UnixTime;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 
-use super::family::{Family, Series};
+use super::family::{Family, Labels, Series};
+use super::jobs::{self, JobNames};
 use super::timings;
 
 const BYTES_IN_A_MIB: f64 = 1_048_576.0;
 const BYTES_IN_A_GIGABIT: f64 = 1.25e8;
 
 /// The metrics of some nodes, each by its last status.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct NodeMetrics {
     /// The nodes' records.
     pub records: NodeRecords,
     /// A node whose last status is older is left out, so that its past is not shown as present.
     pub fresh_since: UnixTime,
+    /// What their jobs are called.
+    pub job_names: JobNames,
 }
 
 impl NodeMetrics {
-    pub(super) fn of_one(node: &str, status: &Status) -> Self {
+    /// The metrics of one node.
+    pub fn of_one(node: &str, status: &Status, job_names: JobNames) -> Self {
         let mut record = NodeRecord::default();
         record.status = Some(status.clone());
         Self {
             records: NodeRecords::from([(node.into(), Arc::new(record))]),
             fresh_since: status.at,
+            job_names,
         }
     }
 }
@@ -45,7 +50,7 @@ impl Collector for NodeMetrics {
             let mut series = family.start(&mut encoder)?;
             for (node, record) in &self.records {
                 if let Some(status) = record.status_since(self.fresh_since) {
-                    family.source.write(node, status, &mut series)?;
+                    family.source.write(node, status, &self.job_names, &mut series)?;
                 }
             }
         }
@@ -61,12 +66,18 @@ pub(super) enum Source {
     Disk(fn(&DiskStatus) -> Option<f64>),
     Job(fn(&JobStatus) -> Option<f64>),
     Collective(fn(&Totals) -> Option<f64>),
+    /// A function that gets a job and its labels, and writes series with further ones.
+    OfJob(fn(&JobStatus, Labels, &mut Series) -> fmt::Result),
     /// A function that gets the node's name and status, and writes series with labels of its own.
     Custom(fn(&str, &Status, &mut Series) -> fmt::Result),
 }
 
 impl Source {
-    fn write(&self, node: &str, status: &Status, series: &mut Series) -> fmt::Result {
+    fn write(&self, node: &str, status: &Status, names: &JobNames, series: &mut Series) -> fmt::Result {
+        let each_job = |write: &mut dyn FnMut(&JobStatus, Labels) -> fmt::Result| {
+            let mut jobs = status.jobs.iter();
+            jobs.try_for_each(|job| names.with_labels(node, job.id, |labels| write(job, labels)))
+        };
         match self {
             Self::Node(read) => series.add_if_known(&[("node", node)], read(status))?,
             Self::Gpu(read) => {
@@ -86,13 +97,9 @@ impl Source {
                     series.add_if_known(&[("node", node), ("disk", &disk.name)], read(disk))?;
                 }
             }
-            Self::Job(read) => {
-                for job in &status.jobs {
-                    let id = job.id.to_string();
-                    series.add_if_known(&[("node", node), ("job_id", &id)], read(job))?;
-                }
-            }
-            Self::Collective(read) => timings::of_shapes(node, status, series, *read)?,
+            Self::Job(read) => each_job(&mut |job, labels| series.add_if_known(labels, read(job)))?,
+            Self::Collective(read) => each_job(&mut |job, labels| timings::of_shapes(job, labels, series, *read))?,
+            Self::OfJob(write) => each_job(&mut |job, labels| write(job, labels, series))?,
             Self::Custom(write) => write(node, status, series)?,
         }
         Ok(())
@@ -288,13 +295,13 @@ pub(super) const FAMILIES: &[Family<Source>] = &[
     Family {
         name: "job_gpu",
         help: "1 for each GPU's `uuid` that a running job has",
-        source: Source::Custom(job_gpus),
+        source: Source::OfJob(jobs::gpus),
     },
     Family {
         name: "job_gpu_seconds",
         help: "Its GPU-seconds on this node so far, by goodput `bucket`. A stall moves time \
                from one to another",
-        source: Source::Custom(job_gpu_seconds),
+        source: Source::OfJob(jobs::gpu_seconds),
     },
     Family {
         name: "job_unused_gpu_seconds",
@@ -336,14 +343,14 @@ pub(super) const FAMILIES: &[Family<Source>] = &[
     Family {
         name: "job_gpu_collective_seconds_total",
         help: "The time in all collectives on each `gpu`. A late rank has the least",
-        source: Source::Custom(timings::gpu_seconds),
+        source: Source::OfJob(timings::gpu_seconds),
     },
     Family {
         name: "job_late_rank_wait_ratio",
         help: "From its first node, while a `rank` on `late_node` and `late_gpu` keeps arriving \
                late: the share of the time in which others wait. `cause` is gpu, port, neither or \
                unknown",
-        source: Source::Custom(timings::late_rank),
+        source: Source::OfJob(timings::late_rank),
     },
 ];
 
@@ -402,31 +409,6 @@ fn gpu_info(node: &str, status: &Status, series: &mut Series) -> fmt::Result {
             ("vbios", gpu.nameplate.vbios.as_deref().unwrap_or("")),
         ];
         series.add(&labels, 1.0)?;
-    }
-    Ok(())
-}
-
-fn job_gpus(node: &str, status: &Status, series: &mut Series) -> fmt::Result {
-    // Prometheus refuses a series that comes twice.
-    let mut distinct = BTreeSet::new();
-    for job in &status.jobs {
-        distinct.extend(job.gpus.iter().map(|uuid| (job.id, uuid)));
-    }
-
-    for (job, uuid) in distinct {
-        let id = job.to_string();
-        series.add(&[("node", node), ("job_id", &id), ("uuid", &uuid.0)], 1.0)?;
-    }
-    Ok(())
-}
-
-fn job_gpu_seconds(node: &str, status: &Status, series: &mut Series) -> fmt::Result {
-    for job in &status.jobs {
-        let id = job.id.to_string();
-        for (bucket, hours) in job.tally().buckets() {
-            let labels = [("node", node), ("job_id", &id), ("bucket", bucket)];
-            series.add_if_known(&labels, hours.map(|hours| (hours * 3600.0).round()))?;
-        }
     }
     Ok(())
 }

@@ -2,66 +2,48 @@
 
 use std::fmt;
 
-use gpuvet_model::messages::Status;
-use gpuvet_model::timings::{TimingsStatus, Totals};
+use gpuvet_model::messages::JobStatus;
+use gpuvet_model::timings::Totals;
 
-use super::family::Series;
-
-/// Each job that has timings, after its id.
-fn jobs(status: &Status) -> impl Iterator<Item = (String, &TimingsStatus)> {
-    let all = status.jobs.iter();
-    all.filter_map(|job| Some((job.id.to_string(), job.timings.as_deref()?)))
-}
+use super::family::{Labels, Series};
 
 /// Writes what `read` gives for each shape of collective.
 pub(super) fn of_shapes(
-    node: &str,
-    status: &Status,
+    job: &JobStatus,
+    of_job: Labels,
     series: &mut Series,
     read: fn(&Totals) -> Option<f64>,
 ) -> fmt::Result {
-    for (id, timings) in jobs(status) {
-        for totals in &timings.totals {
-            let size = totals.shape.size_bytes.to_string();
-            let labels = [
-                ("node", node),
-                ("job_id", &id),
-                ("collective", totals.shape.collective.name()),
-                ("size_bytes", &size),
-                ("over", totals.shape.scope()),
-            ];
-            series.add_if_known(&labels, read(totals))?;
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn gpu_seconds(node: &str, status: &Status, series: &mut Series) -> fmt::Result {
-    for (id, timings) in jobs(status) {
-        for &(gpu, seconds) in &timings.gpu_seconds {
-            let gpu = gpu.to_string();
-            series.add(&[("node", node), ("job_id", &id), ("gpu", &gpu)], seconds)?;
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn late_rank(node: &str, status: &Status, series: &mut Series) -> fmt::Result {
-    let text = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default();
-    for (id, timings) in jobs(status) {
-        let Some(late) = &timings.late else {
-            continue;
-        };
-        let (gpu, rank) = (text(late.placement.gpu), text(late.placement.rank));
-        let labels = [
-            ("node", node),
-            ("job_id", &id),
-            ("late_node", &late.node),
-            ("late_gpu", &gpu),
-            ("rank", &rank),
-            ("cause", late.cause.name()),
+    for totals in job.timings.iter().flat_map(|timings| &timings.totals) {
+        let size = totals.shape.size_bytes.to_string();
+        let of_shape = [
+            ("collective", totals.shape.collective.name()),
+            ("size_bytes", &size),
+            ("over", totals.shape.scope()),
         ];
-        series.add(&labels, late.wait_share)?;
+        series.add_if_known(&[of_job, &of_shape].concat(), read(totals))?;
     }
     Ok(())
+}
+
+pub(super) fn gpu_seconds(job: &JobStatus, of_job: Labels, series: &mut Series) -> fmt::Result {
+    for &(gpu, seconds) in job.timings.iter().flat_map(|timings| &timings.gpu_seconds) {
+        series.add(&[of_job, &[("gpu", &gpu.to_string())]].concat(), seconds)?;
+    }
+    Ok(())
+}
+
+pub(super) fn late_rank(job: &JobStatus, of_job: Labels, series: &mut Series) -> fmt::Result {
+    let Some(late) = job.timings.as_ref().and_then(|it| it.late.as_ref()) else {
+        return Ok(());
+    };
+    let text = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default();
+    let (gpu, rank) = (text(late.placement.gpu), text(late.placement.rank));
+    let of_rank = [
+        ("late_node", late.node.as_str()),
+        ("late_gpu", &gpu),
+        ("rank", &rank),
+        ("cause", late.cause.name()),
+    ];
+    series.add(&[of_job, &of_rank].concat(), late.wait_share)
 }

@@ -51,13 +51,17 @@ fn metrics_table(exposition: &str) -> String {
 fn metric_families() {
     let page = "docs/reference/metrics.md";
 
-    let of_node = metrics::of_node("n1", &Status::default()).unwrap();
+    let of_node = metrics::of_node("n1", &Status::default(), metrics::JobNames::Numbers).unwrap();
     assert_generated(page, "node metrics", &metrics_table(&of_node));
 
     let mut of_cluster = String::new();
     let cluster = metrics::ClusterMetrics::default();
     metrics::encode(&mut of_cluster, cluster).unwrap();
     assert_generated(page, "cluster metrics", &metrics_table(&of_cluster));
+
+    let mut of_agent = String::new();
+    metrics::encode(&mut of_agent, metrics::AgentMetrics::default()).unwrap();
+    assert_generated(page, "agent metrics", &metrics_table(&of_agent));
 }
 
 /// The short help of an installed program, or of one of its subcommands.
