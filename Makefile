@@ -103,12 +103,13 @@ check-python: $(PYTHON_TOOLS)/ready
 	$(PYTHON_TOOLS)/bin/pip install --quiet --upgrade --target $(PYTHON_TOOLS)/installed ./python
 	diff --recursive --exclude __pycache__ python/gpuvet $(PYTHON_TOOLS)/installed/gpuvet
 
+SCHEDULER ?= slurm
 SEED ?= 1
 NODES ?= 1000
 DAYS ?= 365
 simulate:
 	$(CARGO) run --locked --profile simulation --package gpuvet-simulation -- --seed $(SEED) \
-		$(if $(BAD_DAYS),--bad-days $(BAD_DAYS),--nodes $(NODES) --days $(DAYS))
+		--scheduler $(SCHEDULER) $(if $(BAD_DAYS),--bad-days $(BAD_DAYS),--nodes $(NODES) --days $(DAYS))
 
 # The lab.
 

@@ -65,7 +65,7 @@ impl World<'_> {
         let style = self.rng.u8(..3);
         let reboot = Reboot {
             resumes: style == 0,
-            is_slow: style == 1,
+            is_slow: style == 1 && !self.is_kubernetes(),
             replaces_gpu,
             has_begun: false,
         };
@@ -95,12 +95,16 @@ impl World<'_> {
         self.await_complaint(n);
     }
 
+    pub fn ticket(&self) -> String {
+        format!("ticket {}", self.report.steps)
+    }
+
     pub fn hold(&mut self, n: usize, lasts: Duration) {
+        let reason = self.ticket();
         let node = &mut self.nodes[n];
         if node.hold.is_none() && node.reboot.is_none() {
-            let reason = format!("ticket {}", self.report.steps);
             node.hold = Some(reason.clone());
-            if self.nodes[n].job.is_none() && self.rng.bool() {
+            if !self.is_kubernetes() && self.nodes[n].job.is_none() && self.rng.bool() {
                 self.change_state(n, |state| {
                     (state.down, state.reason, state.own_reason) = (true, reason, None);
                 });

@@ -5,20 +5,26 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use gpuvet_engine::{Context, Services};
+use gpuvet_kube::Kubernetes;
+use gpuvet_model::config::Config;
 use gpuvet_model::goodput::Record;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::example::h100;
-use gpuvet_scheduler::fake::FakeScheduler;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
+use crate::kubernetes::Process;
 use crate::machine::SharedMachine;
+use crate::scheduler::Scheduler;
 
 pub struct Agent {
     name: String,
     directory: PathBuf,
     machine: SharedMachine,
-    scheduler: FakeScheduler,
+    scheduler: Scheduler,
     /// Kept from step to step, as the watcher keeps its own.
     context: Option<Context>,
+    /// On Kubernetes, the rest of the process that has that context.
+    process: Option<Process>,
     log_lines: usize,
 }
 
@@ -27,7 +33,7 @@ impl Agent {
         name: &str,
         directory: PathBuf,
         machine: &SharedMachine,
-        scheduler: &FakeScheduler,
+        scheduler: &Scheduler,
     ) -> Self {
         fs::create_dir_all(directory.join("proc/sys/kernel/random")).unwrap();
         let mut agent = Self {
@@ -36,6 +42,7 @@ impl Agent {
             machine: machine.clone(),
             scheduler: scheduler.clone(),
             context: None,
+            process: None,
             log_lines: 0,
         };
         agent.write_config("");
@@ -58,6 +65,7 @@ impl Agent {
     /// Ends gpuvet's processes. The next step starts a new one.
     pub fn stop(&mut self) {
         self.context = None;
+        self.process = None;
     }
 
     pub fn boot(&mut self, number: u32, is_diskless: bool) {
@@ -90,20 +98,38 @@ impl Agent {
         fs::write(self.directory.join("proc/uptime"), format!("{uptime} 0")).unwrap();
 
         self.context.get_or_insert_with(|| {
-            let installation = Installation {
+            let mut installation = Installation {
                 node: self.name.clone(),
                 slurm_conf: None,
                 config: Some(self.directory.join("gpuvet.toml")),
                 libexec: self.directory.join("libexec"),
                 scheduler: Default::default(),
             };
+            let scheduler: Box<dyn gpuvet_scheduler::Scheduler> = match &self.scheduler {
+                Scheduler::Slurm(slurm) => Box::new(slurm.clone()),
+                Scheduler::Kubernetes(server) => {
+                    installation.scheduler = SchedulerKind::Kubernetes;
+                    let mut config = Config::default();
+                    config.paths.runtime = self.directory.join("run");
+                    config.paths.state = self.directory.join("state");
+                    let api = server.client(&self.name);
+                    let kubernetes = Kubernetes::apart(api, &installation, &config);
+                    self.process = Some(Process::new(&kubernetes));
+                    Box::new(kubernetes)
+                }
+            };
             let services = Services {
-                scheduler: Box::new(self.scheduler.clone()),
+                scheduler,
                 gpu_driver: Box::new(self.machine.clone()),
                 clock: Box::new(self.machine.clone()),
             };
             Context::from_config_file(installation, services).unwrap()
         })
+    }
+
+    pub fn process(&mut self) -> (&Context, &mut Process) {
+        self.context();
+        (self.context.as_ref().unwrap(), self.process.as_mut().unwrap())
     }
 
     /// Takes the kinds of the events that wait for the site's hook.

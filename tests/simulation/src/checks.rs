@@ -14,8 +14,11 @@ use gpuvet_model::types::time::UnixTime;
 use gpuvet_scheduler::fake::{Crash, Failure};
 
 use crate::Protection;
+use crate::agent::Agent;
+use crate::agents::RESTART_LASTS;
 use crate::event::Event;
 use crate::machine::{Fault, GPUS, wall};
+use crate::node_objects::Race;
 use crate::world::{Outcome, World};
 
 const POLL_EVERY: Duration = Duration::from_mins(5);
@@ -29,6 +32,13 @@ const RETRY_AFTER: Duration = Duration::from_millis(1300);
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
 const TEST_LASTS: Duration = Duration::from_mins(3);
 
+/// Whether a process runs a pass, and so must finish what an earlier one has left.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Pass,
+    Other,
+}
+
 impl World<'_> {
     /// Runs one of gpuvet's processes, which may have a call fail or may die. Returns whether it
     /// had such a mishap, or found the controller away.
@@ -40,7 +50,22 @@ impl World<'_> {
         if self.nodes[n].agent.is_none() {
             return Ok(false);
         }
-        let before = self.state(n);
+        let work = |agent: &mut Agent| work(agent.context());
+        if !self.is_kubernetes() {
+            return self.run_process(n, Kind::Pass, work);
+        }
+        if !self.agent_runs(n)? {
+            return Ok(true);
+        }
+        let had_mishap = self.run_process(n, Kind::Pass, work)?;
+        self.write_condition(n)?;
+        Ok(had_mishap)
+    }
+
+    /// The same with nothing before or after it.
+    pub fn run_process(&mut self, n: usize, kind: Kind, work: impl FnOnce(&mut Agent)) -> Result<bool, crate::Violation> {
+        let mut before = self.state(n);
+        let race = self.plan_race(n);
         let has_troubles = self.now < self.scenario.length;
         let failure = self.rng.choice(Failure::ALL).unwrap();
         let calls_before = self.rng.usize(..3);
@@ -50,29 +75,35 @@ impl World<'_> {
         }
 
         let agent = self.nodes[n].agent.as_mut().unwrap();
-        let context = agent.context();
-        if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(|| work(context))) {
+        if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(|| work(agent))) {
             if !cause.is::<Crash>() {
                 panic::resume_unwind(cause);
             }
             agent.stop();
+            if self.is_kubernetes() {
+                self.restart_agent(n, RESTART_LASTS);
+            }
         }
 
-        let mut cluster = self.scheduler.cluster();
-        let has_failed = is_planned && cluster.failures.is_empty();
-        let had_mishap = has_failed || (cluster.is_away && !cluster.calls.is_empty());
-        let calls = std::mem::take(&mut cluster.calls);
-        cluster.failures.clear();
-        cluster.carried_out.clear();
-        drop(cluster);
+        let (calls, is_spared) = self.scheduler.take_calls();
+        let has_failed = is_planned && !is_spared;
+        let mut had_mishap = has_failed || (self.scheduler.is_away() && !calls.is_empty());
 
-        self.report.engine_steps += 1;
+        self.report.engine_steps += u64::from(kind == Kind::Pass);
         if had_mishap {
-            self.report.mishaps += 1;
+            self.report.mishaps += u64::from(kind == Kind::Pass);
             let how = has_failed.then_some((failure, calls_before));
             self.trace(n, || format!("  mishap {how:?} in {calls:?}"));
         }
-        let is_whole = !had_mishap && !calls.is_empty();
+        if let Some((race, left)) = race
+            && self.finish_race(n, race, &left)
+        {
+            self.expect_change_kept(n, race, &left)?;
+            // What was decided before a change that matters is decided again in the next pass.
+            had_mishap |= race != Race::Nothing;
+            before = left;
+        }
+        let is_whole = kind == Kind::Pass && !had_mishap && !calls.is_empty();
         self.expect_engine_kept_the_rules(n, &before, had_mishap, is_whole)?;
         Ok(had_mishap)
     }
@@ -148,7 +179,10 @@ impl World<'_> {
     }
 
     pub fn read_log(&mut self, n: usize) -> Outcome {
-        self.run_engine(n, |context| drop(pass::run(context, Trigger::Event)))?;
+        let had_mishap = self.run_engine(n, |context| drop(pass::run(context, Trigger::Event)))?;
+        if self.is_kubernetes() && !had_mishap {
+            self.expect_dead_gpu_cordoned(n)?;
+        }
         Ok(())
     }
 
@@ -162,12 +196,15 @@ impl World<'_> {
             1 => Trigger::Interval,
             _ => Trigger::Watcher(Scope::Job),
         };
+        if self.is_kubernetes() && trigger == Trigger::Interval {
+            self.read_node(n)?;
+        }
         let had_mishap = self.run_engine(n, |context| drop(pass::run(context, trigger)))?;
         self.do_repairers_work(n)?;
 
         // A retry comes soon, unless the controller is away. Its return has every node checked.
         let node = &mut self.nodes[n];
-        if !had_mishap || self.scheduler.cluster().is_away {
+        if !had_mishap || self.scheduler.is_away() {
             node.quiet_checks = (node.quiet_checks + 1).min(12);
         }
         self.schedule_check(n);

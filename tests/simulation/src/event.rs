@@ -19,6 +19,7 @@ pub enum Event {
     ControllerIsBack,
 
     Dispatch,
+    /// On Kubernetes the pod just starts.
     Prolog(JobId),
     JobEnds(JobId),
     /// Slurm hears that a prolog has failed.
@@ -43,6 +44,10 @@ pub enum Event {
     },
     Booted,
     Registers,
+
+    /// On Kubernetes, the Node's changes reach its agent.
+    Watch,
+    AgentStarts,
 }
 
 /// What the seed brings.
@@ -64,15 +69,23 @@ pub enum Trouble {
     ControllerAway(Duration),
     /// `gpuvet pause`, and after this long `gpuvet unpause`.
     Pause(Duration),
+    /// On Kubernetes, the agent's pod is away for this long.
+    AgentRestarts(Duration),
+    /// Its Node is deleted, and its kubelet registers again.
+    NodeIsRecreated,
+    /// Others change its taints, annotations and conditions.
+    OthersMeddle,
 }
 
 impl Event {
     /// Whether it must wait while the controller is away.
     pub fn needs_controller(self) -> bool {
-        use Trouble::{AdminHolds, AdminResumes, Pause, RollingReboot};
+        use Trouble::{AdminHolds, AdminResumes, NodeIsRecreated, OthersMeddle, Pause, RollingReboot};
         matches!(
             self,
             Self::Trouble(AdminHolds(_) | AdminResumes | RollingReboot | Pause(_))
+                | Self::Trouble(NodeIsRecreated | OthersMeddle)
+                | Self::Watch
                 | Self::PauseEnds
                 | Self::HoldEnds
                 | Self::Dispatch

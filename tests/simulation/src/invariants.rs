@@ -4,11 +4,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::readings::scheduler::{SchedulerNode, is_ours};
 
 use crate::Protection;
 use crate::machine::{Fault, OpenFault};
 use crate::node::{Job, Node};
+use crate::node_objects::Race;
 use crate::world::{Outcome, World};
 
 /// A driver that has been silent for less may only be slow.
@@ -124,9 +126,7 @@ impl World<'_> {
     }
 
     pub fn budget_has_room(&self) -> bool {
-        let cluster = self.scheduler.cluster();
-        let spent = cluster.nodes.values().filter(|state| is_in_budget(state));
-        spent.count() < self.budget()
+        self.scheduler.count_drained(is_in_budget) < self.budget()
     }
 
     /// The node's fault, if anything short of a load test shows it and no person has taken it on.
@@ -249,7 +249,49 @@ impl World<'_> {
         obligations.forget_jobs();
     }
 
-    /// Invariants 3, 4, 6 and 7, after a step of the engine's. A step `is_whole` if it has reached
+    pub fn note_new_node_object(&mut self, n: usize, had_our_cordon: bool) {
+        let obligations = &mut self.nodes[n].obligations;
+        obligations.was_lifted |= had_our_cordon;
+        obligations.in_budget_since = None;
+    }
+
+    /// What is neither on a disk nor on the Node, no agent can know.
+    pub fn note_new_boot(&mut self, n: usize) {
+        let state = self.state(n);
+        let copy = SchedulerCopy::of(&state);
+        let node = &mut self.nodes[n];
+        if node.is_diskless {
+            node.is_paused &= copy.order.is_some();
+            node.obligations.owes_test &= state.drained || copy.drain.is_some();
+        }
+    }
+
+    /// Invariant 1 on Kubernetes, after a whole pass for a line of the log.
+    pub fn expect_dead_gpu_cordoned(&self, n: usize) -> Outcome {
+        let is_dead = self.visible_fault(n).is_some_and(|it| it.kind.is_proof());
+        let holds = !is_dead || self.nodes[n].is_paused || self.state(n).drained;
+        self.expect(holds, n, 1, "a node with a dead GPU was not cordoned at once")
+    }
+
+    /// Invariant 6 on Kubernetes, after the agent has seen to its condition.
+    pub fn expect_condition_says_why(&self, n: usize) -> Outcome {
+        let (state, fault) = self.with_node_object(n, |it| (it.state(), it.fault()));
+        let holds = !state.is_drained_by_us() || fault == Some(state.reason);
+        self.expect(holds, n, 6, "the condition does not say why the node is cordoned")
+    }
+
+    /// Invariant 9, for a change that came between the agent's read and its patch.
+    pub fn expect_change_kept(&self, n: usize, race: Race, left: &SchedulerNode) -> Outcome {
+        let state = self.state(n);
+        let holds = match race {
+            Race::Nothing => true,
+            Race::Cordon | Race::Uncordon => (state.drained, &state.reason) == (left.drained, &left.reason),
+            Race::Pause => SchedulerCopy::of(&state).order == SchedulerCopy::of(left).order,
+        };
+        self.expect(holds, n, 9, "a concurrent change was lost")
+    }
+
+    /// Invariants 3, 4, 6, 7 and 8, after a step of the engine's. A step `is_whole` if it has reached
     /// the controller, and nothing has gone wrong in it.
     pub fn expect_engine_kept_the_rules(
         &mut self,
@@ -258,6 +300,10 @@ impl World<'_> {
         had_mishap: bool,
         is_whole: bool,
     ) -> Outcome {
+        let has_trespassed = self.is_kubernetes() && self.api_server().cluster().has_trespassed;
+        let what = "another's cordon, taint, annotation or condition was changed";
+        self.expect(!has_trespassed, n, 8, what)?;
+
         let after = self.state(n);
         let shown = |state: &SchedulerNode| (state.drained, state.down, state.reason.clone());
         let is_unchanged = shown(&after) == shown(before);
@@ -352,7 +398,7 @@ impl World<'_> {
         let settled = self.nodes.iter().filter(|node| {
             let since = node.obligations.in_budget_since;
             since.is_some_and(is_settled)
-                && is_in_budget(&self.scheduler.cluster().nodes[&node.name])
+                && is_in_budget(&self.scheduler.state(&node.name))
         });
         let settled: Vec<&Node> = settled.collect();
         let what = "more nodes than the budget stay drained without proof";

@@ -1,4 +1,4 @@
-//! Slurm's jobs. The queue is never empty, and a node runs one job at a time.
+//! Slurm's jobs, or pods. The queue is never empty, and a node runs one job at a time.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use gpuvet_model::types::id::JobId;
 use crate::event::Event;
 use crate::machine::{Fault, GPUS, OpenFault};
 use crate::node::Job;
+use crate::scheduler::Scheduler;
 use crate::world::{Outcome, World};
 
 const USERS: u32 = 20;
@@ -58,13 +59,17 @@ impl World<'_> {
             started: Duration::MAX,
             has_failed: is_broken || self.rng.u32(..JOBS_PER_MISTAKE) == 0,
             is_lost: false,
+            is_found: false,
         });
         self.change_state(n, |state| state.busy = true);
         id
     }
 
     pub fn run_prolog(&mut self, n: usize) -> Outcome {
-        let mut job = self.nodes[n].job.clone().unwrap();
+        if self.is_kubernetes() {
+            return self.start_pod(n);
+        }
+        let job = self.nodes[n].job.clone().unwrap();
         let positions: Vec<String> = job.gpus.iter().map(usize::to_string).collect();
         let new = NewJob {
             id: job.id,
@@ -90,7 +95,31 @@ impl World<'_> {
         }
         self.trace(n, || format!("  started {job:?}"));
         self.expect_job_may_start(n, &job, had_mishap)?;
+        self.run_job(n);
+        Ok(())
+    }
 
+    /// Nothing can refuse a pod. So the check at its start must keep the next one off.
+    fn start_pod(&mut self, n: usize) -> Outcome {
+        let was_withheld = self.state(n).comment.contains("withheld");
+        let job = self.nodes[n].job.clone().unwrap();
+        self.trace(n, || format!("  started {job:?}"));
+        let had_mishap = self.find_pod(n)?;
+        if had_mishap || self.nodes[n].agent_is_down || self.state(n).drained {
+            self.nodes[n].obligations.forget_jobs();
+        } else {
+            self.expect_job_may_start(n, &job, false)?;
+        }
+        // The agent follows only a pod that starts under a fault which it knows of.
+        if !was_withheld {
+            self.nodes[n].obligations.forget_jobs();
+        }
+        self.run_job(n);
+        Ok(())
+    }
+
+    fn run_job(&mut self, n: usize) {
+        let mut job = self.nodes[n].job.clone().unwrap();
         job.started = self.now;
         if let Some(fault) = self.nodes[n].machine.lock().fault {
             let is_miscalculated =
@@ -107,7 +136,6 @@ impl World<'_> {
         self.after(length, n, Event::JobEnds(job.id));
         self.set_status(&job, JobState::Running);
         self.nodes[n].job = Some(job);
-        Ok(())
     }
 
     pub fn hit_running_job(&mut self, n: usize, fault: &OpenFault) {
@@ -142,7 +170,11 @@ impl World<'_> {
         };
         self.set_status(&job, state);
         self.note_job_end(n, &job);
-        self.run_engine(n, |context| drop(job::end(context, job.id)))?;
+        if self.is_kubernetes() {
+            self.end_pod(n, &job)?;
+        } else {
+            self.run_engine(n, |context| drop(job::end(context, job.id)))?;
+        }
         self.free_node(n);
         Ok(())
     }
@@ -157,10 +189,10 @@ impl World<'_> {
     }
 
     fn set_status(&self, job: &Job, state: JobState) {
-        if self.protection == crate::Protection::Gpuvet {
+        if let Scheduler::Slurm(slurm) = &self.scheduler && self.protection == crate::Protection::Gpuvet {
             let ran_for = self.now - job.started;
             let status = JobStatus { state, ran_for };
-            self.scheduler.cluster().job_statuses.insert(job.id, status);
+            slurm.cluster().job_statuses.insert(job.id, status);
         }
     }
 

@@ -1,5 +1,5 @@
-//! A whole cluster in one process: the real engine on every node, with a fake scheduler, a fake
-//! clock and seeded troubles. `docs/development/simulation.md` describes it.
+//! A whole cluster in one process: the real engine on every node, with a fake Slurm or Kubernetes,
+//! a fake clock and seeded troubles. `docs/development/simulation.md` describes it.
 //!
 //! [`run`] takes events from a queue in the order of their times. Each event is one step on one
 //! node, after which the invariants are checked against what is really wrong with that node.
@@ -9,16 +9,20 @@
 
 mod admin;
 mod agent;
+mod agents;
 mod checks;
 mod event;
 mod invariants;
 mod jobs;
+mod kubernetes;
 mod machine;
 mod node;
+mod node_objects;
 mod pauses;
 mod reboots;
 mod report;
 mod scenario;
+mod scheduler;
 mod troubles;
 mod world;
 

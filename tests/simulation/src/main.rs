@@ -4,12 +4,16 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_simulation::{Protection, Scenario, Violation, run, table};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// Simulates a cluster with seeded troubles, and checks gpuvet's invariants after every step.
 #[derive(Parser)]
 struct Arguments {
+    /// Whose rules the cluster has: slurm or kubernetes.
+    #[arg(long, default_value_t)]
+    scheduler: SchedulerKind,
     /// The same seed gives the same run.
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -32,8 +36,9 @@ fn main() -> anyhow::Result<ExitCode> {
     setrlimit(Resource::Nofile, files)?;
 
     let outcome = match arguments.bad_days {
-        Some(count) => bad_days(arguments.seed, count),
+        Some(count) => bad_days(arguments.scheduler, arguments.seed, count),
         None => compare(&Scenario::site(
+ arguments.scheduler,
             arguments.seed,
             arguments.nodes.into(),
             arguments.days.into(),
@@ -46,10 +51,10 @@ fn main() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn bad_days(first_seed: u64, count: u64) -> Result<(), Violation> {
+fn bad_days(scheduler: SchedulerKind, first_seed: u64, count: u64) -> Result<(), Violation> {
     let mut steps = 0;
     for seed in (first_seed..).take(count as usize) {
-        steps += run(&Scenario::bad_day(seed), Protection::Gpuvet)?.steps;
+        steps += run(&Scenario::bad_day(scheduler, seed), Protection::Gpuvet)?.steps;
     }
     println!("The invariants held through {count} bad days, with {steps} steps.");
     Ok(())
@@ -71,6 +76,13 @@ fn compare(scenario: &Scenario) -> Result<(), Violation> {
         gpuvet.proved_by_jobs,
         gpuvet.shared_causes,
     );
+    if scenario.scheduler == SchedulerKind::Kubernetes {
+        println!(
+            "Admins got in between a read and a patch {} times, {} agents were restarted, and {} \
+             Nodes were made anew.\n",
+            gpuvet.races, gpuvet.agents_restarted, gpuvet.nodes_recreated,
+        );
+    }
     let reports = [
         ("gpuvet", gpuvet),
         ("A five-minute poll", run(scenario, Protection::Poll)?),

@@ -1,4 +1,4 @@
-//! One node: its hardware, its gpuvet, and what Slurm and the admins are doing with it.
+//! One node: its hardware, its gpuvet, and what the scheduler and the admins are doing with it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -48,6 +48,10 @@ pub struct Node {
     /// How many checks in a row have changed nothing.
     pub quiet_checks: u32,
     pub is_testing: bool,
+
+    /// On Kubernetes, the node runs and its agent does not.
+    pub agent_is_down: bool,
+    pub awaits_watch: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +63,8 @@ pub struct Job {
     pub has_failed: bool,
     /// The node's fault has cost it its work.
     pub is_lost: bool,
+    /// On Kubernetes, the agent knows of it.
+    pub is_found: bool,
 }
 
 /// A reboot that has been asked for, until the node has registered again.

@@ -1,4 +1,5 @@
-//! `gpuvet pause` and `unpause`. Their order always reaches Slurm's copy, and sometimes the node.
+//! `gpuvet pause` and `unpause`. Their order always reaches the scheduler's copy. Slurm sometimes
+//! brings it to the node too.
 
 use std::time::Duration;
 
@@ -17,23 +18,31 @@ impl World<'_> {
         if self.nodes[n].is_paused {
             return Ok(());
         }
-        let until_troubles_end = self.scenario.length.saturating_sub(self.now);
-        self.after(lasts.min(until_troubles_end), n, Event::PauseEnds);
+        self.end_pause_after(n, lasts);
         self.order_pause(n, true)
     }
 
-    pub fn order_pause(&mut self, n: usize, is_paused: bool) -> Outcome {
+    pub fn end_pause_after(&mut self, n: usize, lasts: Duration) {
+        let until_troubles_end = self.scenario.length.saturating_sub(self.now);
+        self.after(lasts.min(until_troubles_end), n, Event::PauseEnds);
+    }
+
+    pub fn pause_order(&mut self, is_paused: bool) -> PauseOrder {
         let pause = Pause {
             note: "upgrade".into(),
             author: "ana".into(),
             since: wall(self.now),
             until: None,
         };
-        let order = PauseOrder {
+        PauseOrder {
             id: self.rng.u32(..),
             pause: is_paused.then_some(pause),
             ..PauseOrder::default()
-        };
+        }
+    }
+
+    pub fn order_pause(&mut self, n: usize, is_paused: bool) -> Outcome {
+        let order = self.pause_order(is_paused);
         self.change_state(n, |state| {
             let update = SchedulerCopy::update(state, |copy| copy.order = Some(order.clone()));
             update.unwrap().apply_to(state);
@@ -41,7 +50,7 @@ impl World<'_> {
         self.nodes[n].is_paused = is_paused;
         self.note_pause_order(n);
 
-        if self.nodes[n].is_off || self.rng.bool() {
+        if self.is_kubernetes() || self.nodes[n].is_off || self.rng.bool() {
             return Ok(());
         }
         self.trace(n, || "  the message arrives".into());

@@ -1,7 +1,8 @@
-//! Reboots, as Slurm carries them out.
+//! Reboots, as Slurm or kured carries them out.
 
 use std::time::Duration;
 
+use crate::agents::RESTART_LASTS;
 use crate::event::Event;
 use crate::machine::wall;
 use crate::node::Reboot;
@@ -9,6 +10,7 @@ use crate::world::{Outcome, World};
 
 const BOOT_LASTS: Duration = Duration::from_mins(8);
 const RESUME_TIMEOUT: Duration = Duration::from_mins(1);
+const ROLLING: &str = "Reboot ASAP";
 
 impl World<'_> {
     pub fn ask_for_rolling_reboot(&mut self, n: usize) {
@@ -17,7 +19,7 @@ impl World<'_> {
             return;
         }
         if !self.state(n).drained {
-            self.drain(n, "Reboot ASAP");
+            self.drain(n, ROLLING);
         }
         let reboot = Reboot {
             resumes: true,
@@ -73,11 +75,18 @@ impl World<'_> {
         }
         node.obligations.reboot(node.is_diskless);
         self.after(Duration::from_secs(1), n, Event::Registers);
+        if self.is_kubernetes() {
+            self.nodes[n].agent_is_down = true;
+            return Ok(());
+        }
         self.run_first_health_check(n)
     }
 
     pub fn register(&mut self, n: usize) {
         let reboot = self.nodes[n].reboot.take();
+        if self.is_kubernetes() {
+            return self.become_ready(n, reboot.is_some_and(|reboot| reboot.resumes));
+        }
         self.nodes[n].obligations.was_lifted = reboot.is_some_and(|reboot| reboot.resumes);
         let now = wall(self.now);
         self.change_state(n, |state| {
@@ -91,5 +100,19 @@ impl World<'_> {
                 state.reason.clear();
             }
         });
+    }
+
+    /// kured lifts only a cordon of its own. In place of `nextstate`, the node comes back as a new
+    /// Node. Either way it takes pods before its agent is up.
+    fn become_ready(&mut self, n: usize, resumes: bool) {
+        self.change_state(n, |state| {
+            (state.down, state.rebooting) = (false, false);
+            state.drained &= state.reason != ROLLING;
+        });
+        if resumes && self.state(n).drained {
+            self.recreate_node(n);
+        }
+        self.note_new_boot(n);
+        self.after(RESTART_LASTS, n, Event::AgentStarts);
     }
 }

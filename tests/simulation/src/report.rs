@@ -30,6 +30,12 @@ pub struct Report {
     pub proved_by_jobs: u64,
     /// How often admins were told of one cause on many nodes.
     pub shared_causes: u64,
+    /// On Kubernetes, the cordons, uncordons and pauses that came between a read and a patch.
+    pub races: u64,
+    /// The Nodes that were deleted and registered again.
+    pub nodes_recreated: u64,
+    /// The agents whose pod was stopped, or that died.
+    pub agents_restarted: u64,
 }
 
 /// The reports side by side, each under its name.

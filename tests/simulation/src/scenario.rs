@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
+
 /// The size of a run, and how often things go wrong in it. Each span is a mean.
 #[derive(Debug, Clone)]
 pub struct Scenario {
+    /// Whose rules the cluster has.
+    pub scheduler: SchedulerKind,
     /// The same seed gives the same run.
     pub seed: u64,
     /// Each has four GPUs. Every fourth is diskless.
@@ -27,8 +31,9 @@ pub struct Scenario {
 
 impl Scenario {
     /// A site with a realistic rate of faults.
-    pub fn site(seed: u64, nodes: usize, days: u64) -> Self {
+    pub fn site(scheduler: SchedulerKind, seed: u64, nodes: usize, days: u64) -> Self {
         Self {
+            scheduler,
             seed,
             nodes,
             length: Duration::from_hours(24 * days),
@@ -42,8 +47,9 @@ impl Scenario {
     }
 
     /// A few nodes on a very bad day, so that troubles meet one another.
-    pub fn bad_day(seed: u64) -> Self {
+    pub fn bad_day(scheduler: SchedulerKind, seed: u64) -> Self {
         Self {
+            scheduler,
             seed,
             nodes: 6,
             length: Duration::from_hours(4),

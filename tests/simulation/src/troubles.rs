@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 use crate::Scenario;
 use crate::event::Trouble;
@@ -42,8 +43,26 @@ pub fn schedule(scenario: &Scenario) -> Vec<(Duration, usize, Trouble)> {
             }
         }
     }
+    if scenario.scheduler == SchedulerKind::Kubernetes {
+        add_those_of_kubernetes(scenario, rng, &mut troubles);
+    }
     troubles.retain(|(at, _, _)| *at < scenario.length);
     troubles
+}
+
+/// These matter only to a node that has another trouble, so they come around one in three of those.
+fn add_those_of_kubernetes(scenario: &Scenario, rng: &mut Rng, troubles: &mut Vec<(Duration, usize, Trouble)>) {
+    for (at, node, _) in troubles.clone() {
+        let trouble = match rng.u8(..9) {
+            0 => Trouble::AgentRestarts(around(Duration::from_secs(30), rng)),
+            1 => Trouble::NodeIsRecreated,
+            2 => Trouble::OthersMeddle,
+            _ => continue,
+        };
+        let mean = rng.choice([Duration::from_secs(2), scenario.admin_delay]).unwrap();
+        let at = at.saturating_sub(Duration::from_secs(1)) + around(mean, rng);
+        troubles.push((at, node, trouble));
+    }
 }
 
 fn times(mean: Duration, scenario: &Scenario, rng: &mut Rng) -> Vec<Duration> {

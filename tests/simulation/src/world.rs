@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use gpuvet_model::install::gres;
-use gpuvet_model::readings::expected_gpus::DeviceFile;
 use gpuvet_model::readings::scheduler::SchedulerNode;
-use gpuvet_scheduler::fake::FakeScheduler;
 use tempfile::TempDir;
 
 use crate::agent::Agent;
 use crate::event::{Event, Trouble};
 use crate::invariants::Violation;
-use crate::machine::{Fault, GPUS, OpenFault};
+use crate::machine::{Fault, OpenFault, wall};
 use crate::node::Node;
+use crate::scheduler::Scheduler;
 use crate::{Protection, Report, Scenario, troubles};
 
 /// Once troubles and repairs have stopped, every faulty node must be out within this time.
@@ -29,7 +27,7 @@ pub type Outcome = Result<(), Violation>;
 pub struct World<'a> {
     pub scenario: &'a Scenario,
     pub protection: Protection,
-    pub scheduler: FakeScheduler,
+    pub scheduler: Scheduler,
     pub nodes: Vec<Node>,
     pub now: Duration,
     pub rng: Rng,
@@ -44,11 +42,9 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(scenario: &'a Scenario, protection: Protection) -> Self {
-        let scheduler = FakeScheduler::default();
-        let gres_conf = [format!("Name=gpu File=/fake/nvidia[0-{}]", GPUS - 1)];
-        let expected = gres::expected_gpus("n", None, &[], &gres_conf, DeviceFile::named).unwrap();
-        scheduler.cluster().node_config.expected_gpus = Ok(expected);
-        scheduler.cluster().counts_race = true;
+        // The agent spreads its heartbeats with this one.
+        fastrand::seed(scenario.seed);
+        let scheduler = Scheduler::new(scenario.scheduler);
 
         let mut nodes = Vec::new();
         for number in 0..scenario.nodes {
@@ -58,11 +54,7 @@ impl<'a> World<'a> {
                 ..Node::default()
             };
             node.machine.lock().up_before = Duration::from_hours(24);
-            let state = SchedulerNode {
-                responding: true,
-                ..SchedulerNode::default()
-            };
-            scheduler.cluster().nodes.insert(node.name.clone(), state);
+            scheduler.add_node(&node.name);
             nodes.push(node);
         }
         Self {
@@ -107,7 +99,7 @@ impl<'a> World<'a> {
             let ((at, _), (node, event)) = entry.remove_entry();
             // No two steps share an instant, since the engine orders probes by their times.
             self.now = at.max(self.now + Duration::from_micros(1));
-            if event.needs_controller() && self.scheduler.cluster().is_away {
+            if event.needs_controller() && self.scheduler.is_away() {
                 self.after(Duration::from_secs(5), node, event);
             } else if !self.is_outdated(node, event) {
                 self.step(node, event)?;
@@ -120,8 +112,9 @@ impl<'a> World<'a> {
     fn is_outdated(&self, n: usize, event: Event) -> bool {
         let node = &self.nodes[n];
         match event {
+            Event::Check { .. } | Event::LogLine | Event::TestEnds { .. } if node.agent_is_down => true,
             Event::Check { round } => round != node.round || node.is_off || !node.is_active,
-            Event::LogLine => node.is_off,
+            Event::LogLine | Event::AgentStarts => node.is_off,
             Event::TestEnds { boot, .. } => boot != node.boot || node.is_off,
             Event::RebootTimesOut { boot } => boot != node.boot,
             Event::UsersComplain { fault } => fault != node.faults,
@@ -136,7 +129,7 @@ impl<'a> World<'a> {
         self.report.steps += 1;
         self.nodes[n].machine.lock().now = self.now;
         let second = Duration::from_secs(self.now.as_secs());
-        self.scheduler.cluster().now = crate::machine::wall(second);
+        self.scheduler.set_now(wall(second));
         self.trace(n, || format!("{event:?}"));
         let before = self.state(n);
         let lines = self.nodes[n].lines_traced;
@@ -149,7 +142,7 @@ impl<'a> World<'a> {
             Event::ConfigIsMended => self.write_config(n, ""),
             Event::LibraryIsBack => self.nodes[n].machine.lock().lacks_libcuda = false,
             Event::ControllerIsBack => {
-                self.scheduler.cluster().is_away = false;
+                self.scheduler.set_away(false);
                 self.check_active_nodes_soon();
             }
             Event::Dispatch => self.dispatch(n),
@@ -164,6 +157,8 @@ impl<'a> World<'a> {
             Event::RebootTimesOut { .. } => self.time_out_reboot(n),
             Event::Booted => self.finish_boot(n)?,
             Event::Registers => self.register(n),
+            Event::Watch => self.watch(n)?,
+            Event::AgentStarts => self.start_agent(n)?,
         }
 
         let after = self.state(n);
@@ -178,6 +173,7 @@ impl<'a> World<'a> {
                 | Event::AdminVisits
                 | Event::UsersComplain { .. }
                 | Event::Dispatch
+                | Event::Watch
         );
         if is_routine && self.nodes[n].lines_traced == lines {
             self.nodes[n].steps.pop_back();
@@ -199,6 +195,9 @@ impl<'a> World<'a> {
             self.deactivate(n);
         } else {
             self.dispatch_soon(n);
+        }
+        if self.is_kubernetes() {
+            self.watch_soon(n);
         }
     }
 
@@ -227,9 +226,13 @@ impl<'a> World<'a> {
             Trouble::Pause(lasts) => self.pause(n, lasts)?,
             Trouble::BrokenScript(jobs) => self.submit_broken_jobs(n, jobs),
             Trouble::ControllerAway(lasts) => {
-                self.scheduler.cluster().is_away = true;
+                self.scheduler.set_away(true);
                 self.after(lasts, n, Event::ControllerIsBack);
             }
+            Trouble::AgentRestarts(lasts) if !self.nodes[n].is_off => self.restart_agent(n, lasts),
+            Trouble::NodeIsRecreated if self.nodes[n].hold.is_none() && self.nodes[n].reboot.is_none() => self.recreate_node(n),
+            Trouble::OthersMeddle => self.with_node_object(n, |it| it.meddle(wall(self.now))),
+            Trouble::AgentRestarts(_) | Trouble::NodeIsRecreated => {}
         }
         Ok(())
     }
@@ -294,6 +297,7 @@ impl<'a> World<'a> {
         };
         let is_left_alone = node.reboot.is_none()
             && !node.is_paused
+            && !node.agent_is_down
             && !node.has_wrong_config
             && node.broken_jobs == 0;
         // A job must have started since, so that a node that refuses jobs is noticed.
@@ -333,17 +337,16 @@ impl<'a> World<'a> {
 
     /// The node as the scheduler has it.
     pub fn state(&self, n: usize) -> SchedulerNode {
-        self.scheduler.cluster().nodes[&self.nodes[n].name].clone()
+        self.scheduler.state(&self.nodes[n].name)
     }
 
     pub fn change_state(&self, n: usize, change: impl FnOnce(&mut SchedulerNode)) {
-        let mut cluster = self.scheduler.cluster();
-        change(cluster.nodes.get_mut(&self.nodes[n].name).unwrap());
+        self.scheduler.change(&self.nodes[n].name, change);
     }
 
     /// Someone other than gpuvet drains the node.
     pub fn drain(&self, n: usize, reason: &str) {
-        let now = self.scheduler.cluster().now;
+        let now = wall(Duration::from_secs(self.now.as_secs()));
         self.change_state(n, |state| {
             state.drained = true;
             state.reason = reason.into();
