@@ -14,6 +14,19 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The hub cannot ask slurmctld."}
 
+      - alert: GpuvetKubernetesUnreachable
+        expr: count(gpuvet_kubernetes_up == 0)
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} of the agents cannot ask the API server, and so can cordon nothing. See their logs."}
+
+      # Another agent has taken over by then, if there is one that can.
+      - alert: GpuvetClusterNotRead
+        expr: count(gpuvet_kubernetes_up or up{job="gpuvet-agents"}) unless count(gpuvet_cluster_read_timestamp_seconds)
+        for: 25m
+        labels: {severity: critical}
+        annotations: {summary: "No agent reports pending pods, or nodes that have fallen silent. Run gpuvet doctor, and see the agents' logs."}
+
       - alert: GpuvetFaultyNodeInService
         expr: max by (node) (gpuvet_attention{concern="faulty_in_service"} or gpuvet_drain_withheld == 1) unless on (node) (gpuvet_node_paused == 1 or gpuvet_paused == 1)
         for: 10m
@@ -64,13 +77,17 @@ groups:
         annotations: {summary: "{{ $labels.node }}{{ $labels.rack }}: {{ $labels.concern }}. Run gpuvet fleet."}
 
       - alert: GpuvetJobHoldsUnusedGpus
-        expr: sum by (job_id) (max by (job_id, node) (gpuvet_job_unused_gpu_seconds)) / 3600 > 16
+        expr: sum by (job_id) (max by (job_id, node, pod) (gpuvet_job_unused_gpu_seconds)) / 3600 > 16
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Job {{ $labels.job_id }} has left GPUs idle or hung for over 16 GPU-hours. Run gpuvet fleet."}
 
+      # A hub has the whole fleet's power, and an agent only its node's.
       - alert: GpuvetPowerNearEnvelope
-        expr: gpuvet_fleet_power_watts / gpuvet_power_envelope_watts > 0.95
+        expr: |
+          gpuvet_fleet_power_watts{node=""} / gpuvet_power_envelope_watts > 0.95
+            or
+          sum by (job) (gpuvet_fleet_power_watts{node!=""}) / max by (job) (gpuvet_power_envelope_watts) > 0.95
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The GPU nodes draw {{ $value | humanizePercentage }} of their power envelope."}

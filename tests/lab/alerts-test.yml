@@ -74,3 +74,35 @@ tests:
         eval_time: 25h
         exp_alerts:
           - {exp_labels: {severity: critical}, exp_annotations: {summary: "gpuvet is still paused on 3 of the nodes, and drains nothing there. Run gpuvet unpause."}}
+
+  # Kubernetes. The reader and b lose the API server, a Job idles on two pods of one node, and the
+  # nodes together near the envelope, though neither does alone.
+  - interval: 1m
+    input_series:
+      - {series: 'gpuvet_kubernetes_up{job="k",node="a"}', values: 1x59 0x70}
+      - {series: 'gpuvet_kubernetes_up{job="k",node="b"}', values: 1x59 0x70}
+      - {series: 'gpuvet_cluster_read_timestamp_seconds{job="k",node="a"}', values: 0+60x59}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="a",job_id="ml/train",namespace="ml",pod="train-0"}', values: 0+300x130}
+      - {series: 'gpuvet_job_unused_gpu_seconds{node="a",job_id="ml/train",namespace="ml",pod="train-1"}', values: 0+300x130}
+      - {series: 'gpuvet_fleet_power_watts{job="k",node="a",instance="a"}', values: 400x59 490x70}
+      - {series: 'gpuvet_fleet_power_watts{job="k",node="b",instance="b"}', values: 490x130}
+      - {series: 'gpuvet_power_envelope_watts{job="k",instance="a"}', values: 1000x130}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 55m, exp_samples: []}
+      - expr: 'count by (alertname, job_id) (ALERTS{alertstate="firing"})'
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="GpuvetKubernetesUnreachable"}', value: 1}
+          - {labels: '{alertname="GpuvetClusterNotRead"}', value: 1}
+          - {labels: '{alertname="GpuvetJobHoldsUnusedGpus",job_id="ml/train"}', value: 1}
+          - {labels: '{alertname="GpuvetPowerNearEnvelope"}', value: 1}
+
+  # No agent answers at all.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="gpuvet-agents",instance="a"}', values: 0x40}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="GpuvetClusterNotRead"}', value: 1}

@@ -23,4 +23,7 @@ spec:
           regex: namespace|pod|container
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
+        # An alert goes by this name.
+        - replacement: gpuvet-agents
+          targetLabel: job
 {{- end }}

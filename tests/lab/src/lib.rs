@@ -16,6 +16,7 @@ pub mod history;
 mod inspector;
 pub mod kube;
 pub mod manual;
+pub mod monitoring;
 mod node;
 mod sandbox;
 pub mod scenario;

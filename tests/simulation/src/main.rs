@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Arguments {
     /// Whose rules the cluster has: slurm or kubernetes.
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, value_parser = scheduler)]
     scheduler: SchedulerKind,
     /// The same seed gives the same run.
     #[arg(long, default_value_t = 1)]
@@ -26,6 +26,10 @@ struct Arguments {
     /// Instead, run so many small clusters on a very bad day, from the seed upward.
     #[arg(long, conflicts_with_all = ["nodes", "days"])]
     bad_days: Option<u64>,
+}
+
+fn scheduler(name: &str) -> Result<SchedulerKind, &'static str> {
+    SchedulerKind::from_name(name).ok_or("expected slurm or kubernetes")
 }
 
 fn main() -> anyhow::Result<ExitCode> {
