@@ -134,17 +134,15 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     wait_for_data(&lab, &format!("count(count by (pod) (gpuvet_job_gpu{of_job}) == 2) == 2"));
     wait_for_data(&lab, "sum(gpuvet_gpus{state='allocated'}) == 4");
 
+    n1.inject(Fault::Throttle, 1);
+    n1.inject(Fault::LinkDown, 2);
+    // This pod's start has the node checked, and its end gives a first finished pod.
     let mut short = lab.gpu_pod("short", 1, "sleep inf");
     short["spec"]["nodeName"] = "n1".into();
     lab.apply(&short);
     wait_for_data(&lab, "gpuvet_job_gpu_seconds{pod='short',bucket='goodput'} > 0");
     lab.kubectl("delete pod short");
 
-    n1.inject(Fault::Throttle, 1);
-    n1.inject(Fault::LinkDown, 2);
-    // Otherwise the next check is a minute away.
-    n1.stop_agent();
-    n1.start_agent();
     let prefix = &lab.build.prefix;
     for query in monitoring::dashboard_queries(prefix, "default/train", "For a job with") {
         wait_for_data(&lab, &query);
