@@ -1,18 +1,26 @@
 //! Starts the agent's threads.
 
 use std::env;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuvet_engine::Context;
 use gpuvet_kube::{Kubernetes, NodeHandle};
-use gpuvet_os::task::{self, Wakeup};
+use gpuvet_os::task::{self, Inbox, Wakeup};
 use gpuvet_scheduler::Discover;
 use gpuvet_watcher::channels::Channels;
 use gpuvet_watcher::{Versions, Watcher};
 
+use crate::heartbeat_turn::HeartbeatTurn;
+use crate::pods::view::SharedView;
 use crate::tasks::condition_writer::ConditionWriter;
 use crate::tasks::health_check::HealthCheck;
 use crate::tasks::node_watch::NodeWatch;
+use crate::tasks::pod_checker::PodChecker;
+use crate::tasks::pod_marks::PodMarks;
+use crate::tasks::pod_progress::PodProgress;
+use crate::tasks::pod_tracker::PodTracker;
+use crate::tasks::pod_watch::PodWatch;
 use crate::{first_look, process};
 
 /// Guards the node until the process is stopped.
@@ -27,15 +35,21 @@ pub fn run(context: Context) -> Result<()> {
     let context: &Context = Box::leak(Box::new(context));
     let started_as = Versions::of(&context.installation);
     let kubernetes = Kubernetes::new(&context.installation, &context.config);
+    let kubernetes: &Kubernetes = Box::leak(Box::new(kubernetes));
     let node = kubernetes.own_node();
     first_look::take(context, &node)?;
 
     HealthCheck::note_run(context);
+    // The first check may come before the first look at the pods.
+    let doubted = kubernetes.pods().vouch_for(Duration::ZERO);
+    doubted.context("cannot write to the runtime directory")?;
     let watcher = Watcher::start(context, started_as)?;
     let watcher = watcher.context("another gpuvet watches this node")?;
     let channels = watcher.channels();
     process::stop_on_signal(channels)?;
-    start_node_tasks(context, channels, &node)?;
+    let turn: &HeartbeatTurn = Box::leak(Box::default());
+    start_node_tasks(context, channels, &node, turn)?;
+    start_pod_tasks(context, channels, kubernetes, turn)?;
 
     watcher.run()?;
     bail!("gpuvet or its runtime directory has been removed")
@@ -45,8 +59,9 @@ fn start_node_tasks(
     context: &'static Context,
     channels: &'static Channels,
     node: &NodeHandle,
+    turn: &'static HeartbeatTurn,
 ) -> Result<()> {
-    let writer = Box::new(ConditionWriter::new(context, node.clone()));
+    let writer = Box::new(ConditionWriter::new(context, node.clone(), turn));
     let wake_writer = channels.wakeup_after_passes();
     task::spawn("condition", writer, &wake_writer)?;
 
@@ -56,4 +71,33 @@ fn start_node_tasks(
 
     let watch = NodeWatch::new(node.clone(), wake_check, wake_writer);
     task::spawn("node_watch", Box::new(watch), &Wakeup::default())
+}
+
+fn start_pod_tasks(
+    context: &'static Context,
+    channels: &'static Channels,
+    kubernetes: &'static Kubernetes,
+    turn: &'static HeartbeatTurn,
+) -> Result<()> {
+    let (events, running) = (Inbox::default(), Inbox::default());
+    let checker = PodChecker {
+        context,
+        channels,
+        events: events.clone(),
+    };
+    task::spawn("pod_checker", Box::new(checker), events.wakeup())?;
+
+    let marks = PodMarks::new(context, running.clone());
+    task::spawn("pod_marks", Box::new(marks), running.wakeup())?;
+
+    let view: &SharedView = Box::leak(Box::default());
+    let tracker = PodTracker::new(context, channels, kubernetes, view, events, running);
+    let wake_tracker = Wakeup::default();
+    task::spawn("pod_tracker", Box::new(tracker), &wake_tracker)?;
+
+    let watch = PodWatch::new(kubernetes, context.node(), view, wake_tracker);
+    task::spawn("pod_watch", Box::new(watch), &Wakeup::default())?;
+
+    let progress = PodProgress::new(context, kubernetes, turn);
+    task::spawn("pod_progress", Box::new(progress), &turn.wakeup)
 }

@@ -8,6 +8,7 @@ use gpuvet_scheduler::Error;
 use super::node_handle::NodeHandle;
 use crate::api::Api;
 use crate::objects::node::Node;
+use crate::pods::PodTable;
 
 /// One thread's way to the cluster.
 pub struct Client {
@@ -18,6 +19,7 @@ pub struct Client {
     /// The Node that this connection has read last.
     pub last_read: Option<Arc<Node>>,
     pub reboot_sentinel: PathBuf,
+    pub pods: PodTable,
 }
 
 impl Client {

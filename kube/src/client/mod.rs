@@ -6,6 +6,7 @@ mod job_control;
 mod node_control;
 mod node_handle;
 mod node_lists;
+mod pod_lookup;
 mod transport;
 
 pub use connection::Client;

@@ -74,8 +74,21 @@ pub struct Event {
 impl Event {
     /// Posts it in the name of the agent on `node`.
     pub fn post(&self, api: &Api, node: &str, deadline: Instant) -> Result<()> {
+        self.post_annotated(&Value::Null, api, node, deadline)
+    }
+
+    /// The same, with these `annotations` for programs.
+    pub fn post_annotated(
+        &self,
+        annotations: &Value,
+        api: &Api,
+        node: &str,
+        deadline: Instant,
+    ) -> Result<()> {
         let events = Target::all("v1", "events").within(self.namespace());
-        match api.create::<IgnoredAny>(&events, &self.to_object(node), deadline) {
+        let mut event = self.to_object(node);
+        event["metadata"]["annotations"] = annotations.clone();
+        match api.create::<IgnoredAny>(&events, &event, deadline) {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
