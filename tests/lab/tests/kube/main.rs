@@ -5,3 +5,4 @@
 mod chart;
 mod metrics;
 mod pods;
+mod nodes;
