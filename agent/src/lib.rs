@@ -4,12 +4,19 @@
 
 #![forbid(unsafe_code)]
 
-mod first_look;
+pub mod first_look;
 mod heartbeat_turn;
+mod metrics;
 mod outage;
 mod pods;
 mod process;
 mod service;
 mod tasks;
 
+pub use metrics::pods::pod_names;
 pub use service::run;
+
+// The simulation runs these itself.
+pub use heartbeat_turn::HeartbeatTurn;
+pub use tasks::condition_writer::ConditionWriter;
+pub use tasks::node_watch::NodeWatch;

@@ -10,11 +10,15 @@ use gpuvet_os::task::{self, Inbox, Wakeup};
 use gpuvet_scheduler::Discover;
 use gpuvet_watcher::channels::Channels;
 use gpuvet_watcher::{Versions, Watcher};
+use tracing::error;
 
 use crate::heartbeat_turn::HeartbeatTurn;
+use crate::metrics::Readings;
 use crate::pods::view::SharedView;
+use crate::tasks::cluster_reader::ClusterReader;
 use crate::tasks::condition_writer::ConditionWriter;
 use crate::tasks::health_check::HealthCheck;
+use crate::tasks::node_reader::NodeReader;
 use crate::tasks::node_watch::NodeWatch;
 use crate::tasks::pod_checker::PodChecker;
 use crate::tasks::pod_marks::PodMarks;
@@ -50,6 +54,10 @@ pub fn run(context: Context) -> Result<()> {
     let turn: &HeartbeatTurn = Box::leak(Box::default());
     start_node_tasks(context, channels, &node, turn)?;
     start_pod_tasks(context, channels, kubernetes, turn)?;
+    // A port that is taken must not leave the node unguarded.
+    if let Err(error) = start_metrics(context, &node) {
+        error!("there will be no metrics: {error:#}");
+    }
 
     watcher.run()?;
     bail!("gpuvet or its runtime directory has been removed")
@@ -100,4 +108,18 @@ fn start_pod_tasks(
 
     let progress = PodProgress::new(context, kubernetes, turn);
     task::spawn("pod_progress", Box::new(progress), &turn.wakeup)
+}
+
+fn start_metrics(context: &'static Context, node: &NodeHandle) -> Result<()> {
+    let address = &context.config.metrics.listen;
+    let Some(port) = gpuvet_exporter::listen(address, "metrics.listen")? else {
+        return Ok(());
+    };
+    let readings: &Readings = Box::leak(Box::default());
+    let of_node = Box::new(NodeReader::new(context, node.clone(), readings));
+    task::spawn("node_reader", of_node, &Wakeup::default())?;
+
+    let of_cluster = Box::new(ClusterReader::new(context, node.clone(), readings));
+    task::spawn("cluster_reader", of_cluster, &Wakeup::default())?;
+    gpuvet_exporter::serve(port, readings)
 }

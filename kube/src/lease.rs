@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use gpuvet_model::types::time::UnixTime;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
 use crate::api::{Api, Patch, Result, Target};
@@ -85,7 +85,7 @@ impl Lease<'_> {
         Target::all(API_VERSION, "leases").within(self.namespace)
     }
 
-    fn find<T: serde::de::DeserializeOwned>(&self, target: &Target, deadline: Instant) -> Result<Option<T>> {
+    fn find<T: DeserializeOwned>(&self, target: &Target, deadline: Instant) -> Result<Option<T>> {
         match self.api.get(target, deadline) {
             Err(error) if error.is_not_found() => Ok(None),
             found => found.map(Some),

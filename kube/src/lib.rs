@@ -10,10 +10,12 @@ pub mod access;
 pub mod api;
 mod client;
 pub mod kubelet;
+mod lease;
 pub mod nodes;
 pub mod objects;
 pub mod pods;
 mod scheduler;
 
 pub use client::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};
+pub use lease::Lease;
 pub use scheduler::{HEALTH_CHECK_EVERY, Kubernetes};

@@ -14,7 +14,7 @@ use gpuvet_scheduler::{Connection, Discover, Freshness, LocalNode, NodeConfig, S
 use serde_json::Value;
 
 use crate::api::Api;
-use crate::client::{Client, LastSeen, NodeHandle, REBOOT_SENTINEL};
+use crate::client::{Census, Client, LastSeen, NodeHandle, REBOOT_SENTINEL};
 use crate::nodes;
 use crate::pods::{PodEntry, PodTable};
 
@@ -24,11 +24,14 @@ pub const HEALTH_CHECK_EVERY: Duration = Duration::from_mins(1);
 /// A process has one cluster, and so one pool of connections.
 static API: LazyLock<Arc<Api>> = LazyLock::new(Arc::default);
 static OWN_NODE: LazyLock<Arc<LastSeen>> = LazyLock::new(Arc::default);
+static CENSUS: LazyLock<Arc<Census>> = LazyLock::new(Arc::default);
 
 /// The cluster that this node, or this laptop's kubeconfig, belongs to.
 pub struct Kubernetes {
     api: Arc<Api>,
     node: String,
+    last_seen: Arc<LastSeen>,
+    census: Arc<Census>,
     reboot_sentinel: PathBuf,
     pods: PodTable,
 }
@@ -51,9 +54,9 @@ impl Discover for Kubernetes {
     fn new(installation: &Installation, config: &Config) -> Self {
         Self {
             api: Arc::clone(&API),
-            node: installation.node.clone(),
-            reboot_sentinel: config.paths.runtime.join(REBOOT_SENTINEL),
-            pods: PodTable::of(&config.paths),
+            last_seen: Arc::clone(&OWN_NODE),
+            census: Arc::clone(&CENSUS),
+            ..Self::apart(Api::default(), installation, config)
         }
     }
 }
@@ -65,6 +68,7 @@ impl Scheduler for Kubernetes {
             node: self.node.clone(),
             own_node: self.own_node(),
             last_read: None,
+            census: Arc::clone(&self.census),
             reboot_sentinel: self.reboot_sentinel.clone(),
             pods: self.pods.clone(),
         })
@@ -116,6 +120,18 @@ impl Scheduler for Kubernetes {
 }
 
 impl Kubernetes {
+    /// One that shares nothing with the rest of this process, which may simulate many nodes.
+    pub fn apart(api: Api, installation: &Installation, config: &Config) -> Self {
+        Self {
+            api: Arc::new(api),
+            node: installation.node.clone(),
+            last_seen: Arc::default(),
+            census: Arc::default(),
+            reboot_sentinel: config.paths.runtime.join(REBOOT_SENTINEL),
+            pods: PodTable::of(&config.paths),
+        }
+    }
+
     /// For the calls that are Kubernetes's alone.
     pub fn api(&self) -> &Api {
         &self.api
@@ -128,6 +144,6 @@ impl Kubernetes {
 
     /// The node that this process is on.
     pub fn own_node(&self) -> NodeHandle {
-        NodeHandle::new(&self.api, &self.node, Arc::clone(&OWN_NODE))
+        NodeHandle::new(&self.api, &self.node, Arc::clone(&self.last_seen))
     }
 }

@@ -110,6 +110,11 @@ impl Wakeup {
         self.0.changed.notify_all();
     }
 
+    /// Returns whether a wake-up has come, and uses it. This is for a caller that runs the steps.
+    pub fn take(&self) -> bool {
+        self.wait(Duration::ZERO)
+    }
+
     /// Returns whether a wake-up came within `timeout`, and uses that wake-up.
     fn wait(&self, timeout: Duration) -> bool {
         let (mut is_woken, _) = self

@@ -16,7 +16,12 @@ use gpuvet_report::metrics::Availability;
 
 /// The agent's own node, if that counts as alive. Which GPUs are allocated is known only if the
 /// agent `knows_pods`.
-pub fn of_own(node: &Node, status: &Status, knows_pods: bool, config: &Config) -> Option<Availability> {
+pub fn of_own(
+    node: &Node,
+    status: &Status,
+    knows_pods: bool,
+    config: &Config,
+) -> Option<Availability> {
     if !agent_is_alive(node, status.at) {
         return None;
     }
@@ -41,7 +46,12 @@ pub fn of_absent(node: &Node, config: &Config, now: UnixTime) -> Option<Availabi
 }
 
 /// `None` for a node without GPUs, and for one that an autoscaler is taking away.
-fn of(node: &Node, status: Option<&Status>, config: &Config, now: UnixTime) -> Option<Availability> {
+fn of(
+    node: &Node,
+    status: Option<&Status>,
+    config: &Config,
+    now: UnixTime,
+) -> Option<Availability> {
     let gpus = nodes::gpus(node)?;
     let state = nodes::state(node);
     if state.power == Power::Off {
@@ -95,12 +105,18 @@ mod tests {
             });
             let mut node: Node = serde_json::from_value(node).unwrap();
 
-            let (speaker, it) = match (of_own(&node, &status, true, &config), of_absent(&node, &config, now)) {
+            let (speaker, it) = match (
+                of_own(&node, &status, true, &config),
+                of_absent(&node, &config, now),
+            ) {
                 (Some(own), None) => ("own", own),
                 (None, Some(absent)) => ("absent", absent),
                 both => panic!("{both:?}"),
             };
-            assert_eq!(format!("{speaker} {} {:?}", it.is_in_service, it.concerns), expected);
+            assert_eq!(
+                format!("{speaker} {} {:?}", it.is_in_service, it.concerns),
+                expected
+            );
 
             node.status.capacity.clear();
             assert_eq!(of_absent(&node, &config, now), None);

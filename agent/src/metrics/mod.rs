@@ -56,6 +56,12 @@ impl Pages for Readings {
         let Latest { node, cluster } = self.lock().clone();
         let node = node.ok_or(fmt::Error)?;
         metrics::encode(to, node.of_node)?;
-        metrics::encode(to, AgentMetrics { cluster, ..node.of_agent })
+        metrics::encode(
+            to,
+            AgentMetrics {
+                cluster,
+                ..node.of_agent
+            },
+        )
     }
 }

@@ -9,6 +9,7 @@ use anyhow::Result;
 use gpuvet_engine::Context;
 use gpuvet_engine::background::scheduler_deadline;
 use gpuvet_kube::api::Target;
+use gpuvet_kube::nodes::condition::agent_is_alive;
 use gpuvet_kube::objects::node::Node;
 use gpuvet_kube::objects::pod::Pod;
 use gpuvet_kube::{Lease, NodeHandle};
@@ -33,7 +34,8 @@ pub struct ClusterReader<'a> {
     context: &'a Context,
     node: NodeHandle,
     readings: &'a Readings,
-    holds_lease: bool,
+    /// At the last look, another agent had the Lease.
+    is_standing_by: bool,
     outage: Outage,
 }
 
@@ -44,7 +46,7 @@ impl<'a> ClusterReader<'a> {
             context,
             node,
             readings,
-            holds_lease: false,
+            is_standing_by: false,
             outage: Outage::default(),
         }
     }
@@ -61,8 +63,10 @@ impl<'a> ClusterReader<'a> {
             namespace: &api.namespace()?,
             name: LEASE,
         };
-        self.holds_lease = lease.hold(&own, now, scheduler_deadline())?;
-        if !self.holds_lease {
+        let holds_lease = lease.hold(&own, now, scheduler_deadline())?;
+        // A new agent can take it only after its first heartbeat.
+        self.is_standing_by = !holds_lease && agent_is_alive(&own, now);
+        if !holds_lease {
             return Ok(None);
         }
 
@@ -91,20 +95,22 @@ impl Task for ClusterReader<'_> {
     fn step(&mut self) -> Result<Next> {
         let began = Instant::now();
         let outcome = self.read();
+        let mut pause = self.context.config.metrics.every;
         match &outcome {
-            Ok(_) => self.outage.end("the cluster can be read for the metrics again"),
-            // The pause below is the longer one.
-            Err(error) => _ = self.outage.record(format!("{error:#}; the metrics may lack pending pods and nodes that are away")),
+            Ok(_) => self
+                .outage
+                .end("the cluster can be read for the metrics again"),
+            Err(error) => {
+                let lack = "the metrics may lack pending pods, and nodes that are away";
+                pause = pause.max(self.outage.record(format!("{error:#}; {lack}")));
+            }
         }
-        let has_failed = outcome.is_err();
+        if self.is_standing_by {
+            pause = jittered(pause * ROUNDS_BETWEEN_LOOKS);
+        } else if outcome.is_ok() {
+            pause = pause.max(began.elapsed() * REST);
+        }
         self.readings.set_cluster(outcome.ok().flatten());
-
-        let every = self.context.config.metrics.every;
-        let pause = match self.holds_lease {
-            true if has_failed => every,
-            true => every.max(began.elapsed() * REST),
-            false => jittered(every * ROUNDS_BETWEEN_LOOKS),
-        };
         Ok(Next::After(pause))
     }
 }

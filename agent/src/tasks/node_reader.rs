@@ -13,6 +13,8 @@ use crate::metrics::pods::{self, FinishedPods};
 use crate::metrics::{NodeReading, Readings, availability};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// The table forgets a pod ten minutes after its end, by when it must have been counted.
+const AT_LEAST_EVERY: Duration = Duration::from_mins(5);
 
 /// The task that does so once in `metrics.every`.
 pub struct NodeReader<'a> {
@@ -40,7 +42,7 @@ impl<'a> NodeReader<'a> {
 impl Task for NodeReader<'_> {
     fn step(&mut self) -> Result<Next> {
         let (name, config) = (self.context.node(), &self.context.config);
-        let next = Instant::now() + config.metrics.every;
+        let next = Instant::now() + config.metrics.every.min(AT_LEAST_EVERY);
         let status = status::read(self.context).context("cannot read the node for its metrics")?;
         let pods = self.table.read();
         self.finished.update(&pods);
@@ -51,7 +53,8 @@ impl Task for NodeReader<'_> {
         let of_agent = AgentMetrics {
             node: name.into(),
             api_is_up: node.is_some(),
-            availability: node.and_then(|it| availability::of_own(&it, &status, knows_pods, config)),
+            availability: node
+                .and_then(|it| availability::of_own(&it, &status, knows_pods, config)),
             watts: node_watts(&status),
             finished: self.finished.hours,
             cluster: None,

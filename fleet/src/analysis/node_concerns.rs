@@ -46,7 +46,12 @@ pub(super) fn node_concerns(
 
 /// The same where no hub keeps a record: from how the scheduler sees the node, and from the status
 /// that it has just made, if it has. Silence is left to the caller.
-pub fn present_concerns(node: &NodeSummary, status: Option<&Status>, config: &Config, now: UnixTime) -> Vec<Concern> {
+pub fn present_concerns(
+    node: &NodeSummary,
+    status: Option<&Status>,
+    config: &Config,
+    now: UnixTime,
+) -> Vec<Concern> {
     let mut record = NodeRecord::new(now);
     record.status = status.cloned();
     record.booted = now;

@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpuvet_model::types::text::one_line;
+use gpuvet_model::types::time::UnixTime;
+use gpuvet_os::clock;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
 use serde::Deserialize;
@@ -14,6 +16,7 @@ use serde_json::Value;
 use ureq::{Agent, Body};
 
 use super::error::{Error, Outcome, Result};
+use super::items;
 use super::target::Target;
 use crate::access::{self, Access};
 
@@ -27,6 +30,7 @@ const WATCH_OVERDUE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Api {
     session: Mutex<Option<Arc<Session>>>,
+    simulated_clock: Option<Box<dyn Fn() -> UnixTime + Send + Sync>>,
 }
 
 struct Session {
@@ -90,7 +94,24 @@ impl Api {
         let session = Arc::new(Session::new(access)?);
         Ok(Self {
             session: Mutex::new(Some(session)),
+            simulated_clock: None,
         })
+    }
+
+    /// A client of a simulated cluster, whose `agent` answers each request itself.
+    pub fn simulated(agent: Agent, now: impl Fn() -> UnixTime + Send + Sync + 'static) -> Self {
+        let access = Access::default();
+        Self {
+            session: Mutex::new(Some(Arc::new(Session { access, agent }))),
+            simulated_clock: Some(Box::new(now)),
+        }
+    }
+
+    /// The time of day: this host's, or the simulated cluster's.
+    pub fn now(&self) -> UnixTime {
+        self.simulated_clock
+            .as_ref()
+            .map_or_else(clock::wall, |now| now())
     }
 
     /// The server's address. It fails if there are no credentials, and makes no call.
@@ -134,6 +155,19 @@ impl Api {
     ) -> Result<(Vec<T>, String)> {
         let page: Page<T> = self.answer(&Call::reading("list", target, deadline))?;
         Ok((page.items.unwrap_or_default(), page.metadata.version))
+    }
+
+    /// Gives `each` all objects that match, from the server's cache. It holds only one at a time.
+    pub fn for_each<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        deadline: Instant,
+        mut each: impl FnMut(T),
+    ) -> Result<()> {
+        let target = target.clone().cached();
+        let call = Call::reading("list", &target, deadline);
+        let body = BufReader::new(self.send(&call)?.into_reader());
+        items::for_each(body, &mut each).map_err(|error| call.unreadable(&error))
     }
 
     /// Reads the first `count` objects that match.

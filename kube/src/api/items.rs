@@ -12,7 +12,10 @@ pub(super) fn for_each<T: DeserializeOwned>(
     json: impl Read,
     each: &mut dyn FnMut(T),
 ) -> serde_json::Result<()> {
-    serde_json::Deserializer::from_reader(json).deserialize_map(List(each))
+    let mut json = serde_json::Deserializer::from_reader(json);
+    json.deserialize_map(List(each))?;
+    // Only a connection whose answer has been read to its end is used again.
+    json.end()
 }
 
 struct List<'a, T>(&'a mut dyn FnMut(T));
@@ -76,7 +79,10 @@ mod tests {
             for_each(json.as_bytes(), &mut |item: u32| sum += item).ok()?;
             Some(sum)
         };
-        assert_eq!(sum(r#"{"metadata": {"items": [9]}, "items": [1, 2]}"#), Some(3));
+        assert_eq!(
+            sum(r#"{"metadata": {"items": [9]}, "items": [1, 2]}"#),
+            Some(3)
+        );
         assert_eq!(sum(r#"{"items": null}"#), Some(0));
         assert_eq!(sum(r#"{"items": [1, 2"#), None);
     }

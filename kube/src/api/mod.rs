@@ -2,6 +2,7 @@
 
 mod calls;
 mod error;
+mod items;
 mod target;
 
 pub use calls::{Api, Change, Patch};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gpuvet_scheduler::Error;
 
 use super::node_handle::NodeHandle;
+use super::node_lists::Census;
 use crate::api::Api;
 use crate::objects::node::Node;
 use crate::pods::PodTable;
@@ -18,6 +19,7 @@ pub struct Client {
     pub own_node: NodeHandle,
     /// The Node that this connection has read last.
     pub last_read: Option<Arc<Node>>,
+    pub census: Arc<Census>,
     pub reboot_sentinel: PathBuf,
     pub pods: PodTable,
 }

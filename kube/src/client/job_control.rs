@@ -7,7 +7,6 @@ use gpuvet_model::goodput::Ending;
 use gpuvet_model::jobs::{HoldRelease, JobImpact, JobOwner, RestartCapacity, RunningJob};
 use gpuvet_model::readings::scheduler::{JobState, JobStatus};
 use gpuvet_model::types::id::JobId;
-use gpuvet_os::clock;
 use gpuvet_scheduler::{Error, JobControl, NodeControl, Result};
 use http::StatusCode;
 use serde::de::IgnoredAny;
@@ -53,7 +52,7 @@ impl JobControl for Client {
                 Some(Ending::Failed) => JobState::Failed,
                 Some(_) => JobState::Other,
             },
-            ran_for: entry.end.unwrap_or_else(clock::wall).since(entry.start),
+            ran_for: entry.end.unwrap_or(self.api.now()).since(entry.start),
         };
         Ok(self.pods.read().get(job).map(status))
     }

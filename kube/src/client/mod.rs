@@ -12,4 +12,4 @@ mod transport;
 pub use connection::Client;
 pub use node_control::REBOOT_SENTINEL;
 pub use node_handle::{LastSeen, NodeHandle};
-pub use node_lists::sample_of_nodes;
+pub use node_lists::{Census, sample_of_nodes};

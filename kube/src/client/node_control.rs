@@ -118,7 +118,12 @@ impl NodeControl for Client {
 
     fn budget_usage(&mut self, name: &str, deadline: Instant) -> Result<BudgetUsage> {
         let own = nodes::peer(&*self.as_read(name, deadline)?);
-        Ok(node_lists::budget_usage(&self.api, own, deadline)?)
+        Ok(node_lists::budget_usage(
+            &self.api,
+            &self.census,
+            own,
+            deadline,
+        )?)
     }
 
     /// Kubernetes carries no messages.

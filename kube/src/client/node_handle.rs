@@ -4,7 +4,6 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuvet_os::clock;
 use gpuvet_scheduler::Error;
 use serde_json::Value;
 
@@ -86,7 +85,7 @@ impl NodeHandle {
         let target = Target::node(&self.name).with("fieldManager", change.manager());
         let mut node = Arc::clone(read);
         for _ in 0..MOST_CONFLICTS {
-            let patch = change.patch(&node, clock::wall());
+            let patch = change.patch(&node, self.api.now());
             let Some(patch) = patch.map_err(|why| refuse(&why.to_string()))? else {
                 return Ok(node);
             };

@@ -1,10 +1,11 @@
 //! Lists of nodes, and the count of the budget from them.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpuvet_model::health::budget::{BudgetUsage, Peer};
-use gpuvet_os::clock;
+use gpuvet_model::types::time::UnixTime;
 use serde::Deserialize;
 
 use crate::api::{Api, Result, Target};
@@ -14,8 +15,8 @@ use crate::objects::node::Node;
 const CENSUS_HOLDS_AT_MOST: Duration = Duration::from_mins(10);
 const SAMPLE: u32 = 20;
 
-/// The last count of all nodes, without their drains, and until when it holds.
-static CENSUS: Mutex<Option<(BudgetUsage, Instant)>> = Mutex::new(None);
+/// The last count of all nodes, without their drains, and when it holds.
+pub type Census = Mutex<Option<(BudgetUsage, Range<UnixTime>)>>;
 
 /// Each Node is dropped as soon as it is parsed, since thousands would not fit in the agent.
 #[derive(Deserialize)]
@@ -48,9 +49,14 @@ pub fn sample_of_nodes(api: &Api, deadline: Instant) -> Result<Vec<Peer>> {
 
 /// Counts the budget of the node `own`. The cordons are read afresh, since no node may miss one
 /// that came before its own. The rest changes slowly, and is far more to read.
-pub(super) fn budget_usage(api: &Api, own: Peer, deadline: Instant) -> Result<BudgetUsage> {
+pub(super) fn budget_usage(
+    api: &Api,
+    kept: &Census,
+    own: Peer,
+    deadline: Instant,
+) -> Result<BudgetUsage> {
     let name = own.name.clone();
-    let census = census(api, &own, deadline)?;
+    let census = census(api, kept, &own, deadline)?;
     let cordoned = all_nodes().with("fieldSelector", "spec.unschedulable=true");
     let mut nodes = peers(api.list(&cordoned, deadline)?);
     if nodes.iter().all(|node| node.name != name) {
@@ -59,10 +65,10 @@ pub(super) fn budget_usage(api: &Api, own: Peer, deadline: Instant) -> Result<Bu
     Ok(with_census(BudgetUsage::around(&name, nodes), census))
 }
 
-fn census(api: &Api, own: &Peer, deadline: Instant) -> Result<BudgetUsage> {
-    let kept = || CENSUS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((census, until)) = &*kept()
-        && Instant::now() < *until
+fn census(api: &Api, kept: &Census, own: &Peer, deadline: Instant) -> Result<BudgetUsage> {
+    let kept = || kept.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((census, holds)) = &*kept()
+        && holds.contains(&api.now())
         && census.without_gpus != own.has_gpus
     {
         return Ok(census.clone());
@@ -74,9 +80,9 @@ fn census(api: &Api, own: &Peer, deadline: Instant) -> Result<BudgetUsage> {
         drained: Vec::new(),
         ..BudgetUsage::around(&own.name, nodes)
     };
-    let holds_for = census.between_counts(clock::wall());
-    let until = Instant::now() + holds_for.min(CENSUS_HOLDS_AT_MOST);
-    *kept() = Some((census.clone(), until));
+    let now = api.now();
+    let until = now.plus(census.between_counts(now).min(CENSUS_HOLDS_AT_MOST));
+    *kept() = Some((census.clone(), now..until));
     Ok(census)
 }
 

@@ -19,6 +19,8 @@ use crate::objects::node::{Condition, FAULT, GPUS, Node};
 
 /// The least time between two heartbeats.
 pub const HEARTBEAT: Duration = Duration::from_mins(5);
+/// An agent whose last heartbeat is older has gone.
+pub const SILENT_AFTER: Duration = Duration::from_mins(12);
 
 /// The condition's `reason`.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -176,6 +178,12 @@ fn reason_for(worst: &Finding, node: &Node) -> String {
     present
         .filter(reports_it)
         .map_or_else(|| reason::format(worst), String::from)
+}
+
+/// Whether the node is ready, and has an agent that is not silent.
+pub fn agent_is_alive(node: &Node, now: UnixTime) -> bool {
+    let heartbeat = node.condition(FAULT).and_then(|it| it.last_heartbeat_time);
+    heartbeat.is_some_and(|at| now.since(at.0) <= SILENT_AFTER) && state(node).responding
 }
 
 /// The time until the next heartbeat, for an agent that has one in each `period`. `None` if the

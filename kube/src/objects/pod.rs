@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuvet_model::goodput::Ending;
 use gpuvet_model::types::time::UnixTime;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::meta::{OwnerReference, Time};
@@ -123,6 +124,7 @@ pub struct PodSpec {
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     resource_claims: Vec<ClaimReference>,
+    scheduling_gates: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -244,6 +246,11 @@ impl Pod {
             .iter()
             .chain(&self.spec.init_containers);
         self.has_claims() || containers.any(|container| !container.resources.limits.is_empty())
+    }
+
+    /// Whether a queue or another controller still keeps it from the scheduler.
+    pub fn is_gated(&self) -> bool {
+        !self.spec.scheduling_gates.is_empty()
     }
 
     /// Whether it gets devices through DRA.

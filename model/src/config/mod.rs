@@ -217,6 +217,11 @@ impl Config {
         self.permits(Permit::Reset) || self.permits(Permit::Reboot)
     }
 
+    /// The most time that it takes to read the node's status.
+    pub fn longest_status(&self) -> Duration {
+        self.tools.timeout * 2 + self.probe.longest_wait() * 3
+    }
+
     /// How many seconds Slurm must let a hook run.
     pub fn hook_seconds(&self) -> u64 {
         self.probe.timeout.as_secs() + HOOK_MARGIN_SECONDS

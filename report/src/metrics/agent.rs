@@ -168,14 +168,21 @@ const FAMILIES: &[Family<Source>] = &[
         name: "pending_longest_wait_seconds",
         help: "The age of the oldest of those pods",
         source: |agent, series| {
-            pending(agent, series, |_, it| Some(it.longest_wait.as_secs() as f64))
+            pending(
+                agent,
+                series,
+                |_, it| Some(it.longest_wait.as_secs() as f64),
+            )
         },
     },
     Family {
         name: "power_envelope_watts",
         help: "`hub.power_envelope_w`",
         source: |agent, series| {
-            let watts = agent.cluster.as_ref().and_then(|it| it.power_envelope_watts);
+            let watts = agent
+                .cluster
+                .as_ref()
+                .and_then(|it| it.power_envelope_watts);
             series.add_if_known(&[], watts.map(f64::from))
         },
     },

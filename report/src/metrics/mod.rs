@@ -132,7 +132,9 @@ mod tests {
         };
         let text = of_node("n1", &status, JobNames::Pods([(JobId(4711), name)].into())).unwrap();
 
-        let steps = text.lines().filter_map(|it| it.strip_prefix("gpuvet_job_step"));
+        let steps = text
+            .lines()
+            .filter_map(|it| it.strip_prefix("gpuvet_job_step"));
         let expected = r#"{node="n1",job_id="ml/train",namespace="ml",pod="train-0"} 5.0"#;
         assert_eq!(Vec::from_iter(steps), [expected]);
         assert!(!text.contains("471"), "{text}");

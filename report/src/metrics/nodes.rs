@@ -50,7 +50,9 @@ impl Collector for NodeMetrics {
             let mut series = family.start(&mut encoder)?;
             for (node, record) in &self.records {
                 if let Some(status) = record.status_since(self.fresh_since) {
-                    family.source.write(node, status, &self.job_names, &mut series)?;
+                    family
+                        .source
+                        .write(node, status, &self.job_names, &mut series)?;
                 }
             }
         }
@@ -73,7 +75,13 @@ pub(super) enum Source {
 }
 
 impl Source {
-    fn write(&self, node: &str, status: &Status, names: &JobNames, series: &mut Series) -> fmt::Result {
+    fn write(
+        &self,
+        node: &str,
+        status: &Status,
+        names: &JobNames,
+        series: &mut Series,
+    ) -> fmt::Result {
         let each_job = |write: &mut dyn FnMut(&JobStatus, Labels) -> fmt::Result| {
             let mut jobs = status.jobs.iter();
             jobs.try_for_each(|job| names.with_labels(node, job.id, |labels| write(job, labels)))
@@ -98,7 +106,9 @@ impl Source {
                 }
             }
             Self::Job(read) => each_job(&mut |job, labels| series.add_if_known(labels, read(job)))?,
-            Self::Collective(read) => each_job(&mut |job, labels| timings::of_shapes(job, labels, series, *read))?,
+            Self::Collective(read) => {
+                each_job(&mut |job, labels| timings::of_shapes(job, labels, series, *read))?
+            }
             Self::OfJob(write) => each_job(&mut |job, labels| write(job, labels, series))?,
             Self::Custom(write) => write(node, status, series)?,
         }

@@ -1,8 +1,8 @@
 //! The dashboards' queries, a real Prometheus to put them to, and a host that has all they ask for.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::fs;
 
 use gpuvet_sim::Hardware;
 use serde_json::Value;
@@ -64,7 +64,10 @@ pub fn dashboard_queries(prefix: &Path, job: &str, but_not: &str) -> Vec<String>
 
 /// Those of its panels, its annotations and its variables.
 fn queries(json: &Value, but_not: &str) -> Vec<String> {
-    if json["description"].as_str().is_some_and(|text| text.starts_with(but_not)) {
+    if json["description"]
+        .as_str()
+        .is_some_and(|text| text.starts_with(but_not))
+    {
         return Vec::new();
     }
     let mut found = Vec::from_iter(own_query(json));

@@ -27,7 +27,10 @@ const CRATES: &[(&str, &[&str])] = &[
     ("report", &["fleet", "capacity"]),
     ("exporter", &["os", "report"]),
     ("hub", &["engine", "exporter", "fleet", "report", "slurm"]),
-    ("agent", &["engine", "exporter", "fleet", "kube", "report", "watcher"]),
+    (
+        "agent",
+        &["engine", "exporter", "fleet", "kube", "report", "watcher"],
+    ),
     ("prolog-epilog", &["engine", "slurm"]),
     ("healthcheck", &["prolog-epilog", "engine"]),
     (

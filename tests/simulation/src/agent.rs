@@ -129,7 +129,10 @@ impl Agent {
 
     pub fn process(&mut self) -> (&Context, &mut Process) {
         self.context();
-        (self.context.as_ref().unwrap(), self.process.as_mut().unwrap())
+        (
+            self.context.as_ref().unwrap(),
+            self.process.as_mut().unwrap(),
+        )
     }
 
     /// Takes the kinds of the events that wait for the site's hook.

@@ -60,10 +60,15 @@ impl World<'_> {
 
     /// The watch lags, so a pass may rest on a Node that has changed.
     pub fn watch_soon(&mut self, n: usize) {
-        let has_news = |unwatched: &Option<Vec<String>>| unwatched.as_ref().is_none_or(|it| !it.is_empty());
+        let has_news =
+            |unwatched: &Option<Vec<String>>| unwatched.as_ref().is_none_or(|it| !it.is_empty());
         let node = &self.nodes[n];
-        let is_watching = node.is_active && node.agent.is_some() && !node.agent_is_down && !node.is_off;
-        if is_watching && !node.awaits_watch && self.with_node_object(n, |it| has_news(&it.unwatched)) {
+        let is_watching =
+            node.is_active && node.agent.is_some() && !node.agent_is_down && !node.is_off;
+        if is_watching
+            && !node.awaits_watch
+            && self.with_node_object(n, |it| has_news(&it.unwatched))
+        {
             self.nodes[n].awaits_watch = true;
             let delay = Duration::from_millis(self.rng.u64(10..2000));
             self.after(delay, n, Event::Watch);
@@ -125,7 +130,10 @@ impl World<'_> {
         let node = &mut self.nodes[n];
         let job = node.job.as_mut().unwrap();
         job.is_found = true;
-        let gpus = job.gpus.iter().map(|&gpu| Some(node.machine.lock().gpu(gpu).id.uuid));
+        let gpus = job
+            .gpus
+            .iter()
+            .map(|&gpu| Some(node.machine.lock().gpu(gpu).id.uuid));
         let gpus = gpus.collect();
         let entry = PodEntry {
             job: job.id,
@@ -134,11 +142,14 @@ impl World<'_> {
         };
 
         let (context, process) = node.agent.as_mut().unwrap().process();
-        process.pods.update(|pods| {
-            // The engine asks only about the last few.
-            pods.entries.drain(..pods.entries.len().saturating_sub(8));
-            pods.entries.push(entry);
-        }).unwrap();
+        process
+            .pods
+            .update(|pods| {
+                // The engine asks only about the last few.
+                pods.entries.drain(..pods.entries.len().saturating_sub(8));
+                pods.entries.push(entry);
+            })
+            .unwrap();
         let found = job::Job {
             user: Some(job.user),
             nodes: node.name.clone(),
@@ -153,15 +164,24 @@ impl World<'_> {
         let Some(agent) = self.nodes[n].agent.as_mut().filter(|_| job.is_found) else {
             return Ok(());
         };
-        let ending = if job.has_failed { Ending::Failed } else { Ending::Completed };
+        let ending = if job.has_failed {
+            Ending::Failed
+        } else {
+            Ending::Completed
+        };
         let (context, process) = agent.process();
-        process.pods.update(|pods| {
-            if let Some(entry) = pods.get_mut(job.id) {
-                (entry.end, entry.ending) = (Some(wall(self.now)), Some(ending));
-            }
-        }).unwrap();
+        process
+            .pods
+            .update(|pods| {
+                if let Some(entry) = pods.get_mut(job.id) {
+                    (entry.end, entry.ending) = (Some(wall(self.now)), Some(ending));
+                }
+            })
+            .unwrap();
         hookless::stop(context, job.id, EndStage::Checking);
-        self.run_engine(n, |context| hookless::check_after_end(context, job.id, false))?;
+        self.run_engine(n, |context| {
+            hookless::check_after_end(context, job.id, false)
+        })?;
         Ok(())
     }
 }

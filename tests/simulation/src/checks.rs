@@ -63,7 +63,12 @@ impl World<'_> {
     }
 
     /// The same with nothing before or after it.
-    pub fn run_process(&mut self, n: usize, kind: Kind, work: impl FnOnce(&mut Agent)) -> Result<bool, crate::Violation> {
+    pub fn run_process(
+        &mut self,
+        n: usize,
+        kind: Kind,
+        work: impl FnOnce(&mut Agent),
+    ) -> Result<bool, crate::Violation> {
         let mut before = self.state(n);
         let race = self.plan_race(n);
         let has_troubles = self.now < self.scenario.length;

@@ -80,7 +80,9 @@ pub enum Trouble {
 impl Event {
     /// Whether it must wait while the controller is away.
     pub fn needs_controller(self) -> bool {
-        use Trouble::{AdminHolds, AdminResumes, NodeIsRecreated, OthersMeddle, Pause, RollingReboot};
+        use Trouble::{
+            AdminHolds, AdminResumes, NodeIsRecreated, OthersMeddle, Pause, RollingReboot,
+        };
         matches!(
             self,
             Self::Trouble(AdminHolds(_) | AdminResumes | RollingReboot | Pause(_))

@@ -270,14 +270,24 @@ impl World<'_> {
     pub fn expect_dead_gpu_cordoned(&self, n: usize) -> Outcome {
         let is_dead = self.visible_fault(n).is_some_and(|it| it.kind.is_proof());
         let holds = !is_dead || self.nodes[n].is_paused || self.state(n).drained;
-        self.expect(holds, n, 1, "a node with a dead GPU was not cordoned at once")
+        self.expect(
+            holds,
+            n,
+            1,
+            "a node with a dead GPU was not cordoned at once",
+        )
     }
 
     /// Invariant 6 on Kubernetes, after the agent has seen to its condition.
     pub fn expect_condition_says_why(&self, n: usize) -> Outcome {
         let (state, fault) = self.with_node_object(n, |it| (it.state(), it.fault()));
         let holds = !state.is_drained_by_us() || fault == Some(state.reason);
-        self.expect(holds, n, 6, "the condition does not say why the node is cordoned")
+        self.expect(
+            holds,
+            n,
+            6,
+            "the condition does not say why the node is cordoned",
+        )
     }
 
     /// Invariant 9, for a change that came between the agent's read and its patch.
@@ -285,7 +295,9 @@ impl World<'_> {
         let state = self.state(n);
         let holds = match race {
             Race::Nothing => true,
-            Race::Cordon | Race::Uncordon => (state.drained, &state.reason) == (left.drained, &left.reason),
+            Race::Cordon | Race::Uncordon => {
+                (state.drained, &state.reason) == (left.drained, &left.reason)
+            }
             Race::Pause => SchedulerCopy::of(&state).order == SchedulerCopy::of(left).order,
         };
         self.expect(holds, n, 9, "a concurrent change was lost")
@@ -397,8 +409,7 @@ impl World<'_> {
         let is_settled = |since: Duration| self.now - since > BUDGET_SETTLES_WITHIN;
         let settled = self.nodes.iter().filter(|node| {
             let since = node.obligations.in_budget_since;
-            since.is_some_and(is_settled)
-                && is_in_budget(&self.scheduler.state(&node.name))
+            since.is_some_and(is_settled) && is_in_budget(&self.scheduler.state(&node.name))
         });
         let settled: Vec<&Node> = settled.collect();
         let what = "more nodes than the budget stay drained without proof";

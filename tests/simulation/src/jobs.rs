@@ -189,7 +189,9 @@ impl World<'_> {
     }
 
     fn set_status(&self, job: &Job, state: JobState) {
-        if let Scheduler::Slurm(slurm) = &self.scheduler && self.protection == crate::Protection::Gpuvet {
+        if let Scheduler::Slurm(slurm) = &self.scheduler
+            && self.protection == crate::Protection::Gpuvet
+        {
             let ran_for = self.now - job.started;
             let status = JobStatus { state, ran_for };
             slurm.cluster().job_statuses.insert(job.id, status);

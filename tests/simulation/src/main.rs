@@ -42,7 +42,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let outcome = match arguments.bad_days {
         Some(count) => bad_days(arguments.scheduler, arguments.seed, count),
         None => compare(&Scenario::site(
- arguments.scheduler,
+            arguments.scheduler,
             arguments.seed,
             arguments.nodes.into(),
             arguments.days.into(),

@@ -69,7 +69,8 @@ impl World<'_> {
             }
             2 if may_pause => {
                 let order = self.pause_order(true);
-                let update = SchedulerCopy::update(&wanted, |copy| copy.order = Some(order.clone()));
+                let update =
+                    SchedulerCopy::update(&wanted, |copy| copy.order = Some(order.clone()));
                 update.unwrap().apply_to(&mut wanted);
                 Race::Pause
             }

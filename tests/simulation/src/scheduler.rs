@@ -70,7 +70,11 @@ impl Scheduler {
         match self {
             Self::Slurm(slurm) => {
                 let cluster = slurm.cluster();
-                cluster.nodes.values().filter(|it| it.drained && counts(it)).count()
+                cluster
+                    .nodes
+                    .values()
+                    .filter(|it| it.drained && counts(it))
+                    .count()
             }
             Self::Kubernetes(server) => {
                 let cluster = server.cluster();
@@ -121,7 +125,10 @@ impl Scheduler {
             }
             Self::Kubernetes(server) => {
                 let mut cluster = server.cluster();
-                (mem::take(&mut cluster.calls), cluster.failure.take().is_some())
+                (
+                    mem::take(&mut cluster.calls),
+                    cluster.failure.take().is_some(),
+                )
             }
         }
     }

@@ -51,7 +51,11 @@ pub fn schedule(scenario: &Scenario) -> Vec<(Duration, usize, Trouble)> {
 }
 
 /// These matter only to a node that has another trouble, so they come around one in three of those.
-fn add_those_of_kubernetes(scenario: &Scenario, rng: &mut Rng, troubles: &mut Vec<(Duration, usize, Trouble)>) {
+fn add_those_of_kubernetes(
+    scenario: &Scenario,
+    rng: &mut Rng,
+    troubles: &mut Vec<(Duration, usize, Trouble)>,
+) {
     for (at, node, _) in troubles.clone() {
         let trouble = match rng.u8(..9) {
             0 => Trouble::AgentRestarts(around(Duration::from_secs(30), rng)),
@@ -59,7 +63,9 @@ fn add_those_of_kubernetes(scenario: &Scenario, rng: &mut Rng, troubles: &mut Ve
             2 => Trouble::OthersMeddle,
             _ => continue,
         };
-        let mean = rng.choice([Duration::from_secs(2), scenario.admin_delay]).unwrap();
+        let mean = rng
+            .choice([Duration::from_secs(2), scenario.admin_delay])
+            .unwrap();
         let at = at.saturating_sub(Duration::from_secs(1)) + around(mean, rng);
         troubles.push((at, node, trouble));
     }

@@ -112,7 +112,9 @@ impl<'a> World<'a> {
     fn is_outdated(&self, n: usize, event: Event) -> bool {
         let node = &self.nodes[n];
         match event {
-            Event::Check { .. } | Event::LogLine | Event::TestEnds { .. } if node.agent_is_down => true,
+            Event::Check { .. } | Event::LogLine | Event::TestEnds { .. } if node.agent_is_down => {
+                true
+            }
             Event::Check { round } => round != node.round || node.is_off || !node.is_active,
             Event::LogLine | Event::AgentStarts => node.is_off,
             Event::TestEnds { boot, .. } => boot != node.boot || node.is_off,
@@ -230,7 +232,11 @@ impl<'a> World<'a> {
                 self.after(lasts, n, Event::ControllerIsBack);
             }
             Trouble::AgentRestarts(lasts) if !self.nodes[n].is_off => self.restart_agent(n, lasts),
-            Trouble::NodeIsRecreated if self.nodes[n].hold.is_none() && self.nodes[n].reboot.is_none() => self.recreate_node(n),
+            Trouble::NodeIsRecreated
+                if self.nodes[n].hold.is_none() && self.nodes[n].reboot.is_none() =>
+            {
+                self.recreate_node(n)
+            }
             Trouble::OthersMeddle => self.with_node_object(n, |it| it.meddle(wall(self.now))),
             Trouble::AgentRestarts(_) | Trouble::NodeIsRecreated => {}
         }

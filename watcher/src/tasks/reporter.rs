@@ -57,7 +57,7 @@ impl Task for Reporter<'_> {
             command.arg("--post");
             self.schedule_next_post(began);
         }
-        let timeout = config.tools.timeout * 2 + config.probe.longest_wait() * 3;
+        let timeout = config.longest_status();
         let lock = context.runtime("report.lock");
         let finished = Run::new(timeout).with_lock(&lock).run(&mut command);
         if let Err(why) = child::succeeded(finished) {

@@ -37,7 +37,8 @@ fn every_dashboard_query_has_data_from_either_source_and_promtool_is_content() {
     // Each source of the nodes' series has a Prometheus of its own.
     lab.sh(&start_prometheus(9090, "prometheus.yml", ""));
     lab.sh(&start_prometheus(
-        9091, "prometheus.yml",
+        9091,
+        "prometheus.yml",
         "sed -i '/metrics_path/{d}; /gpuvet-nodes/,$s/127.0.0.1:9465/n1:9100/' prometheus.yml",
     ));
     for port in [9090, 9091] {

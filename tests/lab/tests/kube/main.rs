@@ -4,5 +4,5 @@
 
 mod chart;
 mod metrics;
-mod pods;
 mod nodes;
+mod pods;

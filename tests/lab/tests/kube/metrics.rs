@@ -30,7 +30,9 @@ fn wait_for_data(lab: &Cluster, query: &str) {
 
 fn patch_status(lab: &Cluster, object: &str, status: Value) {
     let patch = json!({ "status": status });
-    lab.kubectl(&format!("patch {object} --subresource=status --patch='{patch}'"));
+    lab.kubectl(&format!(
+        "patch {object} --subresource=status --patch='{patch}'"
+    ));
 }
 
 /// The lab's agents are plain processes, so each gets a pod for Prometheus to find it by.
@@ -45,9 +47,14 @@ fn start_monitoring(lab: &Cluster) {
         lab.apply(&pod);
         let address = format!("10.0.0.{number}");
         let status = json!({"podIP": address, "podIPs": [{"ip": address}]});
-        patch_status(lab, &format!("--namespace=gpuvet pod agent-{number}"), status);
+        patch_status(
+            lab,
+            &format!("--namespace=gpuvet pod agent-{number}"),
+            status,
+        );
     }
-    let outside = r"sed -i '/- role: pod/a\        kubeconfig_file: /lab/admin.kubeconfig' prometheus.yml";
+    let outside =
+        r"sed -i '/- role: pod/a\        kubeconfig_file: /lab/admin.kubeconfig' prometheus.yml";
     lab.sh(&start_prometheus(PORTS[0], "kubernetes.yml", outside));
     let labelled = format!(
         r"{outside}
@@ -131,7 +138,10 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     lab.apply(&training_job(&lab));
     add_pending_pods(&lab);
     let of_job = "{job_id='default/train',namespace='default',pod=~'train-.+'}";
-    wait_for_data(&lab, &format!("count(count by (pod) (gpuvet_job_gpu{of_job}) == 2) == 2"));
+    wait_for_data(
+        &lab,
+        &format!("count(count by (pod) (gpuvet_job_gpu{of_job}) == 2) == 2"),
+    );
     wait_for_data(&lab, "sum(gpuvet_gpus{state='allocated'}) == 4");
 
     n1.inject(Fault::Throttle, 1);
@@ -140,7 +150,10 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     let mut short = lab.gpu_pod("short", 1, "sleep inf");
     short["spec"]["nodeName"] = "n1".into();
     lab.apply(&short);
-    wait_for_data(&lab, "gpuvet_job_gpu_seconds{pod='short',bucket='goodput'} > 0");
+    wait_for_data(
+        &lab,
+        "gpuvet_job_gpu_seconds{pod='short',bucket='goodput'} > 0",
+    );
     lab.kubectl("delete pod short");
 
     let prefix = &lab.build.prefix;
@@ -170,9 +183,14 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     lab.node(first).halt();
     let not_ready = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
     patch_status(&lab, &format!("node n{first}"), not_ready);
-    let second = wait_for("a new reader", || Some(holder_of_lease(&lab)).filter(|it| *it != first));
+    let second = wait_for("a new reader", || {
+        Some(holder_of_lease(&lab)).filter(|it| *it != first)
+    });
     wait_for_data(&lab, "count(up == 0) == 1");
-    wait_for_data(&lab, &format!("gpuvet_gpus{{node='n{first}',state='out',instance='n{second}'}} == 8"));
+    wait_for_data(
+        &lab,
+        &format!("gpuvet_gpus{{node='n{first}',state='out',instance='n{second}'}} == 8"),
+    );
     wait_for_data(&lab, "sum(gpuvet_gpus) == 24");
     expect_pending_pods_once(&lab);
     assert_eq!(writes_to_lease(&lab), 2);
@@ -180,7 +198,10 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     // Without the API server the readings go on, and what it said is not passed off as present.
     lab.stop_api_server();
     wait_for_data(&lab, "count(gpuvet_kubernetes_up == 0) == 2");
-    wait_for_data(&lab, "absent(gpuvet_pending_pods or gpuvet_node_in_service)");
+    wait_for_data(
+        &lab,
+        "absent(gpuvet_pending_pods or gpuvet_node_in_service)",
+    );
     wait_for_data(&lab, "count(gpuvet_gpu_temperature_celsius) == 16");
 }
 
@@ -189,7 +210,9 @@ fn no_port_is_open_unless_metrics_are_switched_on() {
     let lab = Cluster::start(Spec::default());
     let n1 = lab.node(1);
     let ports = || n1.sh("ss --listening --tcp --udp --numeric --no-header");
-    wait_until("the agent's condition", || n1.object().to_string().contains("GpuvetFault"));
+    wait_until("the agent's condition", || {
+        n1.object().to_string().contains("GpuvetFault")
+    });
     assert_eq!(ports(), "");
 
     // The chart has yet to give the right to the Lease, which only the pending pods need.

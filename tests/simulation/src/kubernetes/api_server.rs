@@ -62,9 +62,14 @@ impl ApiServer {
         let (server, node) = (self.clone(), node.to_owned());
         let answer = move |request: Request<SendBody>, _: MiddlewareNext| {
             let (status, text) = server.cluster().receive(&Call::of(&node, request))?;
-            Ok(Response::builder().status(status).body(Body::builder().data(text))?)
+            Ok(Response::builder()
+                .status(status)
+                .body(Body::builder().data(text))?)
         };
-        let agent = Agent::config_builder().middleware(answer).build().new_agent();
+        let agent = Agent::config_builder()
+            .middleware(answer)
+            .build()
+            .new_agent();
         let server = self.clone();
         Api::simulated(agent, move || server.cluster().now)
     }
@@ -81,7 +86,9 @@ impl<'a> Call<'a> {
             caller,
             method: head.method.to_string(),
             path: head.uri.path().into(),
-            query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            query: form_urlencoded::parse(query.as_bytes())
+                .into_owned()
+                .collect(),
             is_strategic: content_type.is_some_and(|it| it.to_str().unwrap().contains("strategic")),
             body: serde_json::from_str(&json).unwrap_or_default(),
         }
@@ -91,7 +98,8 @@ impl<'a> Call<'a> {
 impl Cluster {
     pub fn add_node(&mut self, name: &str) {
         let created = wall(Duration::ZERO).minus(Duration::from_hours(24));
-        self.nodes.insert(name.into(), NodeObject::new(name, 1, created));
+        self.nodes
+            .insert(name.into(), NodeObject::new(name, 1, created));
     }
 
     pub fn node(&mut self, name: &str) -> &mut NodeObject {
@@ -156,18 +164,28 @@ impl Cluster {
                 node.is_cordoned() && (node.cordoned_at < self.now || name == call.caller)
             }
         };
-        let number = |key, default| call.query.get(key).map_or(default, |it| it.parse().unwrap());
+        let number = |key, default| {
+            call.query
+                .get(key)
+                .map_or(default, |it| it.parse().unwrap())
+        };
         // The cache has no pages.
         let is_cached = call.query.contains_key("resourceVersion");
         let (start, limit) = (number("continue", 0), number("limit", usize::MAX));
         let limit = if is_cached { usize::MAX } else { limit };
 
-        let matches = self.nodes.iter().filter(|(name, node)| is_listed(name, node));
+        let matches = self
+            .nodes
+            .iter()
+            .filter(|(name, node)| is_listed(name, node));
         let mut rest = matches.map(|(_, node)| node.text.as_str()).skip(start);
         let items = Vec::from_iter(rest.by_ref().take(limit)).join(",");
         let next = rest.next().map(|_| (start + limit).to_string());
         let metadata = json!({"continue": next.unwrap_or_default()});
-        (StatusCode::OK, format!(r#"{{"metadata": {metadata}, "items": [{items}]}}"#))
+        (
+            StatusCode::OK,
+            format!(r#"{{"metadata": {metadata}, "items": [{items}]}}"#),
+        )
     }
 
     fn patch(&mut self, call: &Call, name: &str, is_of_status: bool) -> Answer {

@@ -113,8 +113,13 @@ impl NodeObject {
     }
 
     fn condition(&self, kind: &str) -> &Value {
-        let mut conditions = self.json["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+        let mut conditions = self.json["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        conditions
+            .find(|it| it["type"] == kind)
+            .unwrap_or(&Value::Null)
     }
 
     /// The message of gpuvet's condition, if that is true.
@@ -178,14 +183,30 @@ impl NodeObject {
 
     /// A patch of `status`, which leaves the spec alone. Only a strategic one keeps the conditions
     /// that it does not name.
-    pub fn patch_status(&mut self, manager: &str, patch: &Value, is_strategic: bool, now: UnixTime) {
+    pub fn patch_status(
+        &mut self,
+        manager: &str,
+        patch: &Value,
+        is_strategic: bool,
+        now: UnixTime,
+    ) {
         let mut new = self.json.clone();
         merge(&mut new, patch);
         new["spec"] = self.json["spec"].clone();
         if is_strategic {
-            let mut conditions = self.json["status"]["conditions"].as_array().unwrap().clone();
-            for change in patch["status"]["conditions"].as_array().into_iter().flatten() {
-                match conditions.iter_mut().find(|it| it["type"] == change["type"]) {
+            let mut conditions = self.json["status"]["conditions"]
+                .as_array()
+                .unwrap()
+                .clone();
+            for change in patch["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+            {
+                match conditions
+                    .iter_mut()
+                    .find(|it| it["type"] == change["type"])
+                {
                     Some(condition) => merge(condition, change),
                     None => conditions.push(change.clone()),
                 }
@@ -246,14 +267,20 @@ impl NodeObject {
             let status = if wanted.down { "Unknown" } else { "True" };
             self.set_condition("Ready", status, now);
         }
-        if (wanted.rebooting, &wanted.comment, &wanted.extra) != (present.rebooting, &present.comment, &present.extra) {
+        if (wanted.rebooting, &wanted.comment, &wanted.extra)
+            != (present.rebooting, &present.comment, &present.extra)
+        {
             let or_null = |text: &String| (!text.is_empty()).then(|| text.clone());
             let annotations = json!({
                 KURED: wanted.rebooting.then_some("true"),
                 "gpuvet/comment": or_null(&wanted.comment),
                 "gpuvet/extra": or_null(&wanted.extra),
             });
-            self.patch("admin", &json!({"metadata": {"annotations": annotations}}), now);
+            self.patch(
+                "admin",
+                &json!({"metadata": {"annotations": annotations}}),
+                now,
+            );
         }
     }
 
