@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gpuvet_engine::background::scheduler_deadline;
@@ -18,9 +18,11 @@ use gpuvet_model::health::node_health::NodeHealth;
 use gpuvet_os::task::{Next, Task};
 use tracing::info;
 
+use crate::heartbeat_turn::HeartbeatTurn;
 use crate::outage::Outage;
 
 const MOST_UNSENT_EVENTS: usize = 16;
+const LATE: Duration = Duration::from_secs(10);
 const PACE: Duration = Duration::from_millis(500);
 
 /// The task that each pass and each change of the Node wakes.
@@ -29,6 +31,9 @@ pub struct ConditionWriter<'a> {
     node: NodeHandle,
     /// A little over [`HEARTBEAT`], so that agents which start together drift apart.
     period: Duration,
+    turn: &'a HeartbeatTurn,
+    /// When a pod's figures were written in place of the heartbeat that is due.
+    gave_turn: Option<Instant>,
     unsent_events: VecDeque<Event>,
     outage: Outage,
 }
@@ -51,11 +56,13 @@ impl Work {
 
 impl<'a> ConditionWriter<'a> {
     /// A writer that goes on from the heartbeat of the agent before it.
-    pub fn new(context: &'a Context, node: NodeHandle) -> Self {
+    pub fn new(context: &'a Context, node: NodeHandle, turn: &'a HeartbeatTurn) -> Self {
         Self {
             context,
             node,
             period: HEARTBEAT + Duration::from_secs(fastrand::u64(2..30)),
+            turn,
+            gave_turn: None,
             unsent_events: VecDeque::new(),
             outage: Outage::default(),
         }
@@ -85,6 +92,9 @@ impl<'a> ConditionWriter<'a> {
         };
         let mut work = self.work_on(&seen);
         self.withdraw_reboot(&work);
+        if let Some(left) = self.put_off_heartbeat(&work, &seen) {
+            return Ok(left);
+        }
         if work.needs_status() || work.has_stale_reason {
             // The copy is good enough to tell that there is nothing to write, but not what to.
             let node = self.node.read(scheduler_deadline())?;
@@ -93,6 +103,21 @@ impl<'a> ConditionWriter<'a> {
         }
         let left = work.until_heartbeat.filter(|_| !work.needs_status());
         Ok(left.unwrap_or(self.period))
+    }
+
+    /// Every other heartbeat may give its turn to a pod, unless it is late. Returns the time until
+    /// the next.
+    fn put_off_heartbeat(&mut self, work: &Work, node: &Node) -> Option<Duration> {
+        if work.is_news || work.has_stale_reason || !work.needs_status() {
+            self.gave_turn = None;
+            return None;
+        }
+        let until_late =
+            condition::time_until_heartbeat(node, self.period + LATE, self.context.now().wall);
+        if self.gave_turn.is_none() && until_late != Some(Duration::ZERO) && self.turn.offer() {
+            self.gave_turn = Some(Instant::now());
+        }
+        self.period.checked_sub(self.gave_turn?.elapsed())
     }
 
     /// A right that is missing for one write keeps back no other.

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use gpuvet_scheduler::Error;
 
 use super::node_handle::NodeHandle;
+use super::node_lists::Census;
 use crate::api::Api;
 use crate::objects::node::Node;
+use crate::pods::PodTable;
 
 /// One thread's way to the cluster.
 pub struct Client {
@@ -17,7 +19,9 @@ pub struct Client {
     pub own_node: NodeHandle,
     /// The Node that this connection has read last.
     pub last_read: Option<Arc<Node>>,
+    pub census: Arc<Census>,
     pub reboot_sentinel: PathBuf,
+    pub pods: PodTable,
 }
 
 impl Client {

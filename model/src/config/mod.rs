@@ -86,6 +86,8 @@ pub struct Config {
     pub early_warning: EarlyWarning,
     /// Metrics for node_exporter's textfile collector.
     pub metrics: Metrics,
+    /// What only the agent on a Kubernetes node goes by.
+    pub kubernetes: Kubernetes,
     /// What `gpuvet report` and `gpuvet size` assume.
     pub capacity: Capacity,
     /// What `gpuvet report` holds each QOS to.
@@ -213,6 +215,11 @@ impl Config {
     /// Whether gpuvet may reset a GPU or reboot a node.
     pub fn repairs(&self) -> bool {
         self.permits(Permit::Reset) || self.permits(Permit::Reboot)
+    }
+
+    /// The most time that it takes to read the node's status.
+    pub fn longest_status(&self) -> Duration {
+        self.tools.timeout * 2 + self.probe.longest_wait() * 3
     }
 
     /// How many seconds Slurm must let a hook run.

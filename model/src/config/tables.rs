@@ -61,6 +61,9 @@ section! {
         /// check where it is.
         #[serde(deserialize_with = "some_absolute")]
         slurm_conf: Option<PathBuf> = None,
+        /// The kubelet's directory, on Kubernetes.
+        #[serde(deserialize_with = "absolute")]
+        kubelet: PathBuf = "/var/lib/kubelet".into(),
     }
 }
 
@@ -303,7 +306,8 @@ section! {
     /// `[policy]`. What gpuvet may do to running jobs and faulty nodes.
     Policy {
         /// What it may do beyond draining and advising. Choose from "cap_power",
-        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back".
+        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back",
+        /// and on Kubernetes "evict".
         actions: Vec<Permit> = Vec::new(),
         /// How often gpuvet weighs a job again while a fault touches it.
         #[serde(with = "span")]
@@ -542,14 +546,26 @@ section! {
 }
 
 section! {
-    /// `[metrics]`. Metrics for node_exporter's textfile collector.
+    /// `[metrics]`. A node's metrics, for Prometheus.
     Metrics {
-        /// The file that the watcher keeps up to date.
+        /// The file that the watcher keeps up to date, for node_exporter's textfile collector.
         #[serde(deserialize_with = "textfile")]
         textfile: Option<PathBuf> = None,
-        /// How often the watcher writes it.
+        /// Where the agent on a Kubernetes node serves /metrics. With "" it opens no port.
+        #[serde(deserialize_with = "address")]
+        listen: String = String::new(),
+        /// How often the node is read for either.
         #[serde(with = "span")]
         every: Duration = Duration::from_mins(1),
+    }
+}
+
+section! {
+    /// `[kubernetes]`. What only the agent on a Kubernetes node goes by.
+    Kubernetes {
+        /// How often a node writes the figures so far on one of its running pods. 0 is never.
+        #[serde(with = "span_or_zero")]
+        progress_every: Duration = Duration::from_mins(10),
     }
 }
 
@@ -603,6 +619,8 @@ named! {
         KillLeftovers = "kill_leftovers",
         /// Requeue or cancel a job that uses none of its GPUs, as its `when_unused` says.
         GiveBack = "give_back",
+        /// Evict a pod whose GPU has failed.
+        Evict = "evict",
     }
 }
 

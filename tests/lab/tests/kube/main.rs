@@ -3,3 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod chart;
+mod metrics;
+mod nodes;
+mod pods;
