@@ -113,7 +113,12 @@ impl Client {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"namespace": entry.namespace, "name": entry.name},
+            "metadata": {
+                "namespace": entry.namespace,
+                "name": entry.name,
+                // The chart's admission policy asks for it.
+                "labels": {"app.kubernetes.io/managed-by": "gpuvet"},
+            },
             // A later pod may have the name.
             "deleteOptions": {"preconditions": {"uid": identity.uid}},
         });

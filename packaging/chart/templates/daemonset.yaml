@@ -102,8 +102,10 @@ spec:
               mountPath: /run
             - name: runtime
               mountPath: {{ dig "paths" "runtime" "/run/gpuvet" $config | quote }}
-            - name: marks
-              mountPath: /run/gpuvet.jobs
+            # It puts a socket in each pod's emptyDir for marks, and must pin no pod's mounts.
+            - name: pods
+              mountPath: {{ printf "%s/pods" (dig "paths" "kubelet" "/var/lib/kubelet" $config) | quote }}
+              mountPropagation: HostToContainer
             - name: tmp
               mountPath: /tmp
             - name: kernel-log
@@ -135,9 +137,9 @@ spec:
           hostPath:
             path: /run/gpuvet
             type: DirectoryOrCreate
-        - name: marks
+        - name: pods
           hostPath:
-            path: /run/gpuvet.jobs
+            path: {{ printf "%s/pods" .Values.hostPaths.kubelet | quote }}
             type: DirectoryOrCreate
         - name: tmp
           emptyDir: {}
