@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 /// A container has the real machine's sysfs and boot id, and the simulated ones under `/host`.
 const CONFIG: &str = "paths.sysfs = '/host/run/hardware/sys'
     paths.procfs = '/host/proc'
+    kubernetes.progress_every = '1s'
     diag.standard = '2s'";
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
@@ -87,7 +88,7 @@ fn wait_for_condition(lab: &Cluster, status: &str) {
 
 fn a_pod_gets_its_goodput(lab: &Cluster) {
     lab.node(1).load([80, 80]);
-    let script = "until gpuvet mark step 7; do sleep 1; done; sleep 3";
+    let script = "until gpuvet mark step 7; do sleep 1; done; sleep inf";
     let mut pod = lab.gpu_pod("train", 2, script);
     pod["spec"]["nodeName"] = "n1".into();
     pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
@@ -99,12 +100,12 @@ fn a_pod_gets_its_goodput(lab: &Cluster) {
     mounts.unwrap().push(mount);
     lab.apply(&pod);
 
-    lab.wait_for_pod("train", "Succeeded");
     wait_until("the pod's goodput", || {
         let pod = lab.api("/api/v1/namespaces/default/pods/train");
         let goodput = pod["metadata"]["annotations"]["gpuvet/goodput"].as_str();
-        goodput.is_some_and(|text| text.contains("goodput=80.0%") && text.contains("step=7"))
+        goodput.is_some_and(|text| text.contains("goodput=80.0%") && text.contains(" steps="))
     });
+    lab.kubectl("delete pod train");
 }
 
 /// The image finds a program that the GPU operator has installed.
@@ -167,7 +168,7 @@ fn the_agent_guards_its_node_from_a_pod_of_the_daemon_set() {
     n1.wait_for_release();
     assert!(
         lab.kubectl("logs --namespace=gpuvet daemonset/gpuvet")
-            .contains("load test")
+            .contains("standard test of n1: pass")
     );
 
     n1.inject(Fault::RemapFailure, 0);
