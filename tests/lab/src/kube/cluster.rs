@@ -121,8 +121,8 @@ impl Cluster {
         ));
     }
 
-    /// Runs gpuvet as on a laptop: as a user with no GPUs, and the admin's kubeconfig. A shell reads
-    /// the arguments. It may fail.
+    /// Runs gpuvet as on a laptop: as a user with no GPUs, and the admin's kubeconfig. A shell
+    /// reads the arguments. It may fail.
     pub fn try_gpuvet(&self, arguments: &str) -> Output {
         self.try_sh(&format!("cluster as_user gpuvet {arguments}"))
     }
@@ -209,7 +209,7 @@ impl Cluster {
         "localhost/gpuvet"
     }
 
-    /// Waits until a pod of the namespace `default` is in a phase such as `Running`, and returns it.
+    /// Waits until a pod of the namespace `default` is in this phase, and returns it.
     #[track_caller]
     pub fn wait_for_pod(&self, name: &str, phase: &str) -> Value {
         wait_for(&format!("the pod {name} to be {phase}"), || {

@@ -11,8 +11,8 @@ use serde_json::json;
 use crate::demo::print_run;
 
 pub const CONFIG: &str = "diag.standard = '3s'";
-const GOODPUT: &str = "kubectl get pods --output \
-    custom-columns=POD:.metadata.name,NODE:.spec.nodeName,GOODPUT:.metadata.annotations.gpuvet/goodput";
+const GOODPUT: &str = "kubectl get pods --output custom-columns=\
+    POD:.metadata.name,NODE:.spec.nodeName,GOODPUT:.metadata.annotations.gpuvet/goodput";
 
 pub fn run(lab: &Cluster) {
     run_a_job_with_a_slow_gpu(lab);

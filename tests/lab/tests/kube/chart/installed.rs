@@ -111,7 +111,8 @@ fn a_pod_gets_its_goodput(lab: &Cluster) {
 /// The image finds a program that the GPU operator has installed.
 fn the_drivers_tools_run(lab: &Cluster) {
     lab.node(1).sh("mkdir /run/nvidia/driver/usr/bin
-        printf '#!/bin/sh\\necho given $1' | install /dev/stdin /run/nvidia/driver/usr/bin/nvidia-smi");
+        printf '#!/bin/sh\\necho given $1' |
+            install /dev/stdin /run/nvidia/driver/usr/bin/nvidia-smi");
     assert_eq!(in_agent(lab, "nvidia-smi -L"), "given -L");
 }
 

@@ -72,7 +72,8 @@ fn event(kind: &str, name: &str, component: &str, host: &str) -> Value {
 
 fn eviction(name: &str) -> Value {
     let labels = json!({"app.kubernetes.io/managed-by": "gpuvet"});
-    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "labels": labels}})
+    let metadata = json!({"name": name, "labels": labels});
+    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata})
 }
 
 fn add_pods_and_others_marks(lab: &Cluster) {
