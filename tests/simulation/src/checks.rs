@@ -30,6 +30,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(1300);
 /// Checks that change nothing come ever less often, so that a year takes minutes. That only ever
 /// delays what gpuvet does.
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
+const PASSES_PER_CONDITION: u8 = 10;
 const TEST_LASTS: Duration = Duration::from_mins(3);
 
 /// Whether a process runs a pass, and so must finish what an earlier one has left.
@@ -58,7 +59,10 @@ impl World<'_> {
             return Ok(true);
         }
         let had_mishap = self.run_process(n, Kind::Pass, work)?;
-        self.write_condition(n)?;
+        // The watch has that done after each change to the Node, which is when it matters most.
+        if self.rng.u8(..PASSES_PER_CONDITION) == 0 {
+            self.write_condition(n)?;
+        }
         Ok(had_mishap)
     }
 

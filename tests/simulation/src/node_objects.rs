@@ -43,6 +43,13 @@ impl World<'_> {
         self.with_node_object(n, |object| object.recreate(wall(self.now)));
         self.note_new_node_object(n, was_ours);
         self.report.nodes_recreated += 1;
+
+        // An order that the agent has yet to take goes with the Node. Admins unpause it again.
+        let is_paused = self.health(n).is_some_and(|it| it.pause().is_some());
+        if is_paused && !self.nodes[n].is_paused {
+            self.end_pause_after(n, self.scenario.admin_delay);
+        }
+        self.nodes[n].is_paused = is_paused;
     }
 
     /// Sometimes has another's change wait for the agent's next patch. Returns that change, and the
