@@ -13,7 +13,7 @@ use gpuvet_model::readings::example::h100;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 
 use crate::kubernetes::Process;
-use crate::machine::SharedMachine;
+use crate::machine::{GPUS, SharedMachine};
 use crate::scheduler::Scheduler;
 
 pub struct Agent {
@@ -45,9 +45,25 @@ impl Agent {
             process: None,
             log_lines: 0,
         };
+        if matches!(scheduler, Scheduler::Kubernetes(_)) {
+            agent.put_gpus_on_bus();
+        }
         agent.write_config("");
         agent.boot(0, true);
         agent
+    }
+
+    /// With no gres.conf, only the bus says that a node whose driver has never answered has GPUs.
+    fn put_gpus_on_bus(&self) {
+        for gpu in 0..GPUS {
+            let address = String::from(h100(gpu as u32).id.pci);
+            let device = self
+                .directory
+                .join(format!("sys/bus/pci/devices/{address}.0"));
+            fs::create_dir_all(&device).unwrap();
+            fs::write(device.join("vendor"), "0x10de").unwrap();
+            fs::write(device.join("class"), "0x030200").unwrap();
+        }
     }
 
     /// The default settings, followed by `mistake`.
