@@ -1,4 +1,4 @@
-//! Reads for the metrics what no node has for itself: the pending pods, and the nodes that are away.
+//! Reads for the metrics what no node has for itself: pending pods, and nodes that are away.
 //!
 //! Only the agent that holds a Lease does that. The others look now and then whether it is alive.
 

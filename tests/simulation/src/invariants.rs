@@ -303,8 +303,8 @@ impl World<'_> {
         self.expect(holds, n, 9, "a concurrent change was lost")
     }
 
-    /// Invariants 3, 4, 6, 7 and 8, after a step of the engine's. A step `is_whole` if it has reached
-    /// the controller, and nothing has gone wrong in it.
+    /// Invariants 3, 4, 6, 7 and 8, after a step of the engine's. A step `is_whole` if it has
+    /// reached the controller, and nothing has gone wrong in it.
     pub fn expect_engine_kept_the_rules(
         &mut self,
         n: usize,

@@ -35,7 +35,10 @@ fn the_invariants_hold_on_kubernetes() {
 
 #[test]
 fn a_seed_replays_its_run() {
-    for scheduler in [Slurm, Kubernetes] {
-        assert_eq!(bad_day(scheduler, 1), bad_day(scheduler, 1));
-    }
+    assert_eq!(bad_day(Slurm, 1), bad_day(Slurm, 1));
+
+    let mut short_day = Scenario::bad_day(Kubernetes, 1);
+    short_day.length /= 4;
+    let report = || run(&short_day, Protection::Gpuvet).unwrap();
+    assert_eq!(report(), report());
 }

@@ -174,7 +174,8 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
     let first = holder_of_lease(&lab);
     for node in [1, first] {
         lab.sh(&format!(
-            "set -o pipefail; curl --fail --silent 10.0.0.{node}:9465/metrics | promtool check metrics"
+            "set -o pipefail
+             curl --fail --silent 10.0.0.{node}:9465/metrics | promtool check metrics"
         ));
     }
     assert_eq!(writes_to_lease(&lab), 1);

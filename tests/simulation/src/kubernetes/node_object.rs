@@ -284,8 +284,8 @@ impl NodeObject {
         }
     }
 
-    /// `kubectl cordon` does nothing to a node that is cordoned. So to take gpuvet's cordon over, an
-    /// admin removes its reason, or uncordons first. `kubectl uncordon` leaves the reason behind.
+    /// `kubectl cordon` does nothing to a node that is cordoned. So to take gpuvet's cordon over,
+    /// an admin removes its reason, or uncordons first. `kubectl uncordon` leaves the reason behind.
     fn set_admins_cordon(&mut self, note: Option<&String>, now: UnixTime) {
         let cordon = |is_on: bool| json!({"spec": {"unschedulable": is_on.then_some(true)}});
         if note.is_some() && self.is_cordoned() && self.admins_note.is_none() {
