@@ -71,9 +71,11 @@ pub const LISTED_NODES: Limit = Limit::new(250_000_000, "250 million nodes in al
 pub const NODE_OUTAGES: Limit = Limit::new(5_000_000, "5 million outages of single nodes");
 /// The different names of nodes.
 pub const NODES: Limit = Limit::new(500_000, "500,000 different nodes");
+/// The different objects in all of kubectl's files.
+pub const KUBERNETES_OBJECTS: Limit = Limit::new(20_000_000, "20 million different Jobs and pods");
 
 /// Every limit.
-pub const ALL: [Limit; 11] = [
+pub const ALL: [Limit; 12] = [
     EXPORT_BYTES,
     OUTAGE_FILE_BYTES,
     GUNZIP_RATIO,
@@ -85,4 +87,5 @@ pub const ALL: [Limit; 11] = [
     LISTED_NODES,
     NODE_OUTAGES,
     NODES,
+    KUBERNETES_OBJECTS,
 ];

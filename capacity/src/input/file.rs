@@ -84,6 +84,16 @@ impl Input {
         read_with(dialect, &times).context(self.name.clone())
     }
 
+    /// Runs `read` on a text whose dates have only one meaning.
+    pub(super) fn read_once(
+        &self,
+        size: Limit,
+        read: impl FnOnce(&mut dyn BufRead) -> Result<()>,
+    ) -> Result<()> {
+        let outcome = self.text(size).and_then(|mut text| read(&mut text));
+        outcome.context(self.name.clone())
+    }
+
     /// The text from its start, unzipped and decoded.
     fn text(&self, size: Limit) -> Result<impl BufRead> {
         size.check(self.bytes.known_size()?)?;

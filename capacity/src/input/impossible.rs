@@ -12,7 +12,7 @@ use crate::names::count_nodes;
 /// More than 16 GPUs with 7 MIG instances each.
 const MOST_GPUS_IN_A_NODE: u32 = 128;
 /// More GPUs than any cluster has.
-const MOST_GPUS: u32 = 1 << 20;
+pub(super) const MOST_GPUS: u32 = 1 << 20;
 
 /// Why the row of a job with so many GPUs cannot be true. `None` if it can.
 pub(super) fn why(texts: &Texts, values: &Values, gpus: u32) -> Option<String> {

@@ -237,6 +237,9 @@ impl<'de> Visitor<'de> for JobsVisitor<'_> {
                 has_jobs |= document.next_value_seed(JobsVisitor {
                     export: self.export,
                 })?;
+            } else if key == "apiVersion" {
+                let advice = "only `gpuvet size --kubectl` reads Kubernetes's objects, as found";
+                return Err(de::Error::custom(advice));
             } else {
                 document.next_value::<IgnoredAny>()?;
             }

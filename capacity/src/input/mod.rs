@@ -1,8 +1,8 @@
 //! Exports as people really have them. Every row is used, counted in a note, or the cause of an
 //! error that names its line.
 //!
-//! An [`Input`] gives the bytes of a file. [`sacct`] reads jobs from them, and [`outages`] reads
-//! times that nodes were out.
+//! An [`Input`] gives the bytes of a file. [`sacct`] and [`kubectl`] read jobs from them, and
+//! [`outages`] reads times that nodes were out.
 
 mod builder;
 mod bytes;
@@ -19,6 +19,7 @@ mod job_state;
 mod job_times;
 mod json;
 mod json_limits;
+pub mod kubectl;
 mod node_cell;
 mod notes;
 pub mod outages;

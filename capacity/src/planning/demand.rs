@@ -53,7 +53,7 @@ fn bursts(jobs: &[Job], window: Duration) -> impl Iterator<Item = Burst> {
 
 /// A whole number, so that sums of it are exact.
 fn gpu_seconds(job: &Job) -> f64 {
-    f64::from(job.gpus) * f64::from(job.duration())
+    (job.own_gpus() * f64::from(job.duration())).round()
 }
 
 /// The largest burst, and of equal ones the first.

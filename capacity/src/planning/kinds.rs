@@ -163,6 +163,7 @@ fn has_word(qos: &[u8], patterns: &str) -> bool {
 /// What a run has in common with its reruns.
 #[derive(PartialEq, Eq, Hash)]
 struct Work<'a> {
+    /// Its user, or else its account. Kubernetes records only a namespace.
     user: NameId,
     name: &'a [u8],
     /// 0 unless the job has no name, in which case only its own later attempts can repeat it.
@@ -173,7 +174,10 @@ impl<'a> Work<'a> {
     fn of(job: &Job, history: &'a History) -> Self {
         let name = history.job_names.get(job.name);
         Self {
-            user: job.user,
+            user: match job.user {
+                NameId::EMPTY => job.account,
+                user => user,
+            },
             name,
             job_id: if name.is_empty() { job.id } else { 0 },
         }

@@ -9,6 +9,7 @@ pub mod forecast;
 pub mod history;
 pub mod job_names;
 pub mod kinds;
+pub mod kubernetes_pool;
 pub mod objectives;
 pub mod options;
 pub mod outages;

@@ -5,16 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuvet_capacity::calendar::{Period, UnixSecs, WEEK};
+use gpuvet_capacity::input::kubectl::{self, ADVISED_COMMAND, LabelFilter};
 use gpuvet_capacity::input::sacct::{self, ColumnChoice};
 use gpuvet_capacity::input::{Export, Input, Purpose};
 use gpuvet_capacity::names::Patterns;
 use gpuvet_capacity::planning::history::{History, Job};
+use gpuvet_capacity::planning::kubernetes_pool::{self, GpuRequests, is_dns_label, is_dns_name};
 use gpuvet_capacity::planning::options::{KindRule, SizingOptions};
 use gpuvet_capacity::planning::outages::to_span;
-use gpuvet_capacity::planning::pool::{self, PoolSetup};
+use gpuvet_capacity::planning::pool;
 use gpuvet_capacity::planning::sizing::{self, Sizing};
 use gpuvet_engine::Context;
 use gpuvet_model::types::hostlist;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
+use gpuvet_report::capacity::pool_setup::Setup;
 use gpuvet_report::capacity::size::page;
 use serde::Serialize;
 
@@ -24,12 +28,18 @@ use crate::source::{self, Source, parse_duration, parse_positive};
 
 /// How far back Slurm is asked by default.
 const USUAL_PERIOD_S: u32 = 12 * WEEK;
+/// Slurm's name for all of its nodes.
+const ALL_NODES: &str = "ALL";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Read this export, or - for standard input, in place of Slurm's last 12 weeks
     #[arg(long, value_name = "FILE")]
     sacct: Option<PathBuf>,
+    /// Read Jobs and pods from these files of `kubectl get -o json`, or - for standard input
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(conflicts_with_all = ["sacct", "user", "columns", "delimiter", "dates"])]
+    kubectl: Vec<PathBuf>,
     /// How many hours a day a GPU can really be kept busy
     #[arg(long, value_name = "HOURS", default_value = "20", value_parser = parse_positive::<24>)]
     usable_hours: f64,
@@ -59,11 +69,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "3")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..1000))]
     wait_days: u32,
-    /// The name of the pool's partition and QOS
+    /// The name of the pool's partition and QOS, or of its taint and quota
     #[arg(long, value_name = "NAME", default_value = "eval", value_parser = parse_plain_name)]
     pool: String,
     /// The pool's nodes
-    #[arg(long, value_name = "LIST", default_value = "ALL", value_parser = parse_node_list)]
+    #[arg(long, value_name = "LIST", default_value = ALL_NODES, value_parser = parse_node_list)]
     pool_nodes: String,
     #[command(flatten)]
     filter: Filter,
@@ -80,13 +90,16 @@ struct Filter {
     /// Only these users' jobs
     #[arg(long, value_name = "PATTERNS")]
     user: Option<String>,
-    /// Only jobs charged to these accounts
-    #[arg(long, value_name = "PATTERNS")]
+    /// Only jobs charged to these accounts, or in these namespaces
+    #[arg(long, visible_alias = "namespace", value_name = "PATTERNS")]
     account: Option<String>,
-    /// Only jobs with such a QOS
+    /// Only Jobs and pods with such a label. Each that you give must fit
+    #[arg(long, value_name = "KEY=PATTERNS", value_parser = parse_label)]
+    label: Vec<LabelFilter>,
+    /// Only jobs with such a QOS or priority class
     #[arg(long, value_name = "PATTERNS")]
     qos: Option<String>,
-    /// Only jobs in these partitions
+    /// Only jobs in these partitions, or in these queues of Kueue's
     #[arg(long, value_name = "PATTERNS")]
     partition: Option<String>,
     /// Only jobs on these types of GPU
@@ -156,6 +169,17 @@ fn parse_kind(text: &str) -> Result<KindRule, &'static str> {
     })
 }
 
+fn parse_label(text: &str) -> Result<LabelFilter, &'static str> {
+    let parts = text.split_once('=');
+    let (key, values) = parts
+        .filter(|(key, values)| !key.is_empty() && !key.ends_with('!') && !values.contains('='))
+        .ok_or("expected one label and its patterns, such as team='bio-*,chem'")?;
+    Ok(LabelFilter {
+        key: key.into(),
+        values: Patterns::new(values),
+    })
+}
+
 /// Checks a list of nodes, and puts commas for its spaces, which would end it in slurm.conf.
 fn parse_node_list(text: &str) -> Result<String, String> {
     hostlist::expand(text).map_err(|error| error.to_string())?;
@@ -168,27 +192,18 @@ struct SizeOutput {
     #[serde(flatten)]
     sizing: Sizing,
     period: String,
-    slurm: PoolSetup,
+    #[serde(flatten)]
+    setup: Setup,
     notes: Vec<String>,
 }
 
-/// Sizes a pool for the jobs in an export, or in Slurm's database.
+/// Sizes a pool for the jobs in an export of either scheduler's, or in Slurm's database.
 pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
     let source = Source::new(context, &arguments.source);
     let conditions = arguments.filter.conditions();
-    let (mut export, asked) = match &arguments.sacct {
-        Some(file) => {
-            let export = from_file(file, &source, &conditions, &arguments.kind)?;
-            let begins = export.history.begins;
-            (export, begins..UnixSecs::MAX)
-        }
-        None => {
-            let asked = period_to_ask_about(&source)?;
-            let export = live_export::jobs(context, &source, &asked, Purpose::Sizing)?;
-            (export, asked)
-        }
-    };
+    let (mut export, asked, target) = read_history(context, arguments, &source, &conditions)?;
     export.ensure_jobs()?;
+    let asked = asked.unwrap_or(export.history.begins..UnixSecs::MAX);
 
     let whole_input = export.history.span();
     select_jobs(&mut export, &conditions, &source.bounds_or(&asked))?;
@@ -205,22 +220,83 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
         );
     }
 
-    let slurm = pool::setup(
-        &arguments.pool,
-        &arguments.pool_nodes,
-        sizing.gpus,
-        &options.kinds,
-        &export.history,
-    );
+    let (name, gpus, history) = (&arguments.pool, sizing.gpus, &export.history);
+    let setup = match target {
+        Target::Slurm => {
+            let nodes = &arguments.pool_nodes;
+            Setup::Slurm(pool::setup(name, nodes, gpus, &options.kinds, history))
+        }
+        Target::Kubernetes { nodes, requests } => Setup::Kubernetes(kubernetes_pool::setup(
+            name, nodes, gpus, &requests, history,
+        )),
+    };
     let period = source.calendar().format_period(&period);
-    let text = page(&sizing, &options, &period, &slurm, &export.notes).text();
+    let text = page(&sizing, &options, &period, &setup, &export.notes).text();
     let output = SizeOutput {
         sizing,
         period,
-        slurm,
+        setup,
         notes: export.notes,
     };
     Output::new(text, &output, 0)
+}
+
+/// The scheduler that the history is from, and that the pool is for.
+enum Target {
+    Slurm,
+    Kubernetes {
+        nodes: Vec<String>,
+        requests: GpuRequests,
+    },
+}
+
+/// The period is the one that Slurm was asked about, if it was.
+fn read_history(
+    context: &Context,
+    arguments: &Arguments,
+    source: &Source,
+    conditions: &[Condition],
+) -> Result<(Export, Option<Period>, Target)> {
+    let labels = &arguments.filter.label;
+    if !arguments.kubectl.is_empty() {
+        let nodes = kubernetes_nodes(arguments)?;
+        let inputs = arguments.kubectl.iter().map(|file| Input::open(file));
+        let (export, requests) = kubectl::read(inputs, &source.dialect, labels)?;
+        return Ok((export, None, Target::Kubernetes { nodes, requests }));
+    }
+    ensure!(labels.is_empty(), "--label goes only with --kubectl");
+    if let Some(file) = &arguments.sacct {
+        let export = from_file(file, source, conditions, &arguments.kind)?;
+        return Ok((export, None, Target::Slurm));
+    }
+
+    ensure!(
+        context.installation.scheduler == SchedulerKind::Slurm,
+        "Kubernetes has no accounting to ask. Give the Jobs that it still has:\n  \
+         {ADVISED_COMMAND} | gpuvet size --kubectl -"
+    );
+    let asked = period_to_ask_about(source)?;
+    let export = live_export::jobs(context, source, &asked, Purpose::Sizing)?;
+    Ok((export, Some(asked), Target::Slurm))
+}
+
+/// Checks the pool's names, and returns its nodes. A taint on all nodes would stop the cluster, so
+/// by default there are none.
+fn kubernetes_nodes(arguments: &Arguments) -> Result<Vec<String>> {
+    let name = &arguments.pool;
+    ensure!(
+        is_dns_label(name) && !name.starts_with("system-"),
+        "Kubernetes takes no pool named {name}: use up to 63 small letters, digits and -, \
+         and do not begin with system-"
+    );
+    if arguments.pool_nodes == ALL_NODES {
+        return Ok(Vec::new());
+    }
+    let nodes = hostlist::expand(&arguments.pool_nodes)?;
+    if let Some(node) = nodes.iter().find(|node| !is_dns_name(node)) {
+        bail!("no node of Kubernetes can be named {node}");
+    }
+    Ok(nodes)
 }
 
 fn from_file(

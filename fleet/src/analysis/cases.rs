@@ -6,7 +6,7 @@ use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::cases::BugReport;
 use gpuvet_model::messages::cases::KeptCase;
 use gpuvet_model::named;
-use gpuvet_model::readings::scheduler::OUR_PREFIX;
+use gpuvet_model::readings::scheduler::our_words;
 use gpuvet_model::types::id::{GpuRef, GpuUuid};
 use gpuvet_model::types::time::UnixTime;
 use serde::Serialize;
@@ -157,7 +157,7 @@ impl ListedCase {
     }
 
     fn of_silent(node: &Peer) -> Self {
-        let reason = node.state.reason.trim_start_matches(OUR_PREFIX);
+        let reason = our_words(&node.state.reason).unwrap_or(&node.state.reason);
         Self {
             state: CaseState::Unknown,
             since: node.state.reason_time,

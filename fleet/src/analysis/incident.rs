@@ -93,7 +93,7 @@ impl Incident {
 
     /// Returns only the finding from a reason of gpuvet's, and any other reason whole.
     pub fn short_reason(&self) -> &str {
-        let Some(ours) = self.reason.strip_prefix("gpuvet: ") else {
+        let Some(ours) = reason::our_words(&self.reason) else {
             return &self.reason;
         };
         let (finding, _remedy) = ours.split_once("; next: ").unwrap_or((ours, ""));

@@ -6,7 +6,7 @@ use gpuvet_model::checks::{Check, Finding};
 use gpuvet_model::config::Config;
 use gpuvet_model::health::reason::ParsedReason;
 use gpuvet_model::messages::Status;
-use gpuvet_model::readings::scheduler::OUR_PREFIX;
+use gpuvet_model::readings::scheduler::our_words;
 use gpuvet_model::types::severity::Severity;
 use gpuvet_model::types::time::{UnixTime, describe};
 
@@ -97,7 +97,7 @@ pub(super) fn item_out_of_service(
     since: Option<UnixTime>,
 ) -> AttentionItem {
     let fault = record.fault();
-    let mut item = match (reason.strip_prefix(OUR_PREFIX), fault) {
+    let mut item = match (our_words(reason), fault) {
         (Some(ours), _) => AttentionItem::new(Concern::Drained, node, ours),
         (None, None) => AttentionItem::new(Concern::Out, node, reason),
         (None, Some(fault)) => {

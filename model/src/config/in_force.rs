@@ -340,6 +340,7 @@ mod tests {
             "mode = 'observe'\noops",
             "[thermal]\nmode = \"observe\" # for now",
             "[racks]\nmode = \"observe\"",
+            "[reason_tags]\nmode = \"observe\"",
             "[nonsense]\n  mode=\"observe\"",
             "mode = 'enforce'\nmode = 'observe'",
             "mode = 'observe'\nmode = 'enforce'",

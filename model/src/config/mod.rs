@@ -97,6 +97,12 @@ pub struct Config {
         deserialize_with = "value::racks"
     )]
     pub racks: BTreeMap<String, String>,
+    /// What stands at the front of a drain reason, by the name of its remedy.
+    #[serde(
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "value::reason_tags"
+    )]
+    pub reason_tags: BTreeMap<String, String>,
     /// Policies for classes of jobs. See [`Self::job_policy`].
     #[serde(skip_serializing)]
     pub jobs: Vec<JobRule>,
@@ -282,6 +288,25 @@ mod tests {
             config.keep_site_checks_of(node, || has_gpus);
             assert_eq!(config.site_check.len(), usize::from(runs), "{nodes} {node}");
             assert_eq!(config.all_site_checks().count(), 1);
+        }
+    }
+
+    #[test]
+    fn a_bad_tag_is_a_mistake_that_names_its_key() {
+        let error = |line: &str| {
+            let error = Config::parse(&format!("[reason_tags]\n{line}")).unwrap_err();
+            error.to_string()
+        };
+        assert!(error("replace = '[a]'").contains("`replace` is no remedy"));
+        let long = format!("[{}]", "a".repeat(63));
+        for tag in [
+            "", "a", "[]", "[a] ", "[a][b]", "[a]: b", "[a]; b", "[a|b]", "[ä]", &long,
+        ] {
+            let error = error(&format!("service = '{tag}'"));
+            assert!(
+                error.contains("`service`") && error.contains("brackets"),
+                "{error}"
+            );
         }
     }
 

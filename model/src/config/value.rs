@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 use super::job_options::LONGEST_PREFLIGHT;
-use crate::types::hostlist;
+use crate::types::severity::Remedy;
+use crate::types::{hostlist, reason_tag};
 
 const SHORTEST: Duration = Duration::from_millis(100);
 const MONTH: Duration = Duration::from_hours(24 * 30);
@@ -118,6 +119,23 @@ pub fn racks<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Stri
     let is_valid = racks.values().all(|nodes| hostlist::expand(nodes).is_ok());
     let rule = "expected each rack's nodes, such as a1 = \"gpu[01-16]\"";
     require(is_valid, racks, rule)
+}
+
+pub fn reason_tags<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let tags = BTreeMap::<String, String>::deserialize(from)?;
+    for (key, tag) in &tags {
+        let mistake = if Remedy::from_name(key).is_none() {
+            format!("`{key}` is no remedy; expected none, reset, reboot or service")
+        } else if !reason_tag::is_valid(tag) {
+            format!("`{key}` has no valid tag: {}", reason_tag::RULE)
+        } else {
+            continue;
+        };
+        return Err(de::Error::custom(mistake));
+    }
+    Ok(tags)
 }
 
 fn within<'de, D: Deserializer<'de>>(

@@ -97,7 +97,7 @@ impl BudgetUsage {
                 }
                 usage.drained.push(Drained {
                     node: name,
-                    reason: state.reason,
+                    reason: replaced_reason(&state).unwrap_or(state.reason),
                     since: state.reason_time,
                 });
             } else if state.down {
@@ -188,6 +188,16 @@ impl BudgetUsage {
             self.nodes
         )
     }
+}
+
+/// The tagged reason in whose place an operator has put its own. That drain still counts, or a
+/// false alarm would have the operator repair node after node.
+fn replaced_reason(node: &SchedulerNode) -> Option<String> {
+    if reason::is_ours(&node.reason) {
+        return None;
+    }
+    let copied = SchedulerCopy::of(node).drain?.reason;
+    reason::is_tagged(&copied).then_some(copied)
 }
 
 /// The orders in these nodes' copies that pause the whole cluster, each once.

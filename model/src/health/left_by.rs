@@ -2,7 +2,7 @@
 
 use crate::checks::rules::leftovers::{BY_AN_ENDED_JOB, CAUSE, OF_UID};
 use crate::checks::{Check, Finding};
-use crate::readings::scheduler::OUR_PREFIX;
+use crate::readings::scheduler::our_words;
 
 /// The uid whose job has left something on a GPU. Unknown users count as one.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,7 +16,7 @@ impl LeftBy {
 
     /// `None` unless the drain reason is ours, and for a job's leftovers.
     pub fn in_reason(reason: &str) -> Option<Self> {
-        Self::in_text(reason.strip_prefix(OUR_PREFIX)?)
+        Self::in_text(our_words(reason)?)
     }
 
     /// The same, for a finding as it is printed.

@@ -4,12 +4,12 @@
 use super::left_by::LeftBy;
 use crate::checks::rules::presence::HUNG;
 use crate::checks::{Check, Finding};
-use crate::readings::scheduler::OUR_PREFIX;
-pub use crate::readings::scheduler::is_ours;
+use crate::readings::scheduler::{NEXT, OUR_PREFIX, split_tag};
+pub use crate::readings::scheduler::{is_ours, our_words};
 use crate::types::id::{GpuIdentity, GpuRef, PciAddress};
+use crate::types::reason_tag::VIA;
 use crate::types::severity::Remedy;
 
-const NEXT: &str = "; next: ";
 /// Tells other nodes that this drain counts against the fleet's budget.
 const IN_BUDGET: &str = " (in budget)";
 const WITHHELD: &str = "drain withheld by the budget: ";
@@ -74,7 +74,7 @@ pub(super) fn says_told(comment: &str) -> bool {
 
 /// Whether another node's reason or comment names the cause of this finding, on any device.
 pub(super) fn has_same_cause(text: &str, finding: &Finding) -> bool {
-    let Some(text) = text.strip_prefix(OUR_PREFIX) else {
+    let Some(text) = our_words(text) else {
         return false;
     };
     let text = text.strip_prefix(WITHHELD).unwrap_or(text);
@@ -109,9 +109,7 @@ fn plain(text: &str) -> String {
 
 /// Whether the reason is ours, and for this port, disk or site check.
 pub fn names_part(reason: &str, part: &str) -> bool {
-    reason
-        .strip_prefix(OUR_PREFIX)
-        .is_some_and(|rest| rest.split(' ').next() == Some(part))
+    our_words(reason).is_some_and(|rest| rest.split(' ').next() == Some(part))
 }
 
 /// Whether the reason is ours, and for a driver that does not answer.
@@ -126,10 +124,19 @@ pub fn is_drill(reason: &str) -> bool {
         .is_some_and(|rest| rest.starts_with("DRILL"))
 }
 
+/// Whether the reason is ours, and has a site's tag, on which an operator may act.
+pub(super) fn is_tagged(reason: &str) -> bool {
+    split_tag(reason).is_some_and(|(tag, _)| !tag.is_empty())
+}
+
 /// A reason of ours as the scheduler holds it now.
 #[derive(Debug, PartialEq)]
 pub struct ParsedReason<'a> {
+    /// The site's tag at its front, or nothing.
+    pub tag: &'a str,
     finding: &'a str,
+    /// All that follows [`NEXT`].
+    ending: &'a str,
     /// What it says to do next.
     pub remedy: Remedy,
     /// The start of its GPU's UUID and that GPU's address, as far as it gives them.
@@ -141,14 +148,17 @@ pub struct ParsedReason<'a> {
 impl<'a> ParsedReason<'a> {
     /// `None` for anyone else's reason, and for ours once an admin has rewritten it.
     pub fn parse(reason: &'a str) -> Option<Self> {
-        let (finding, ending) = reason.strip_prefix(OUR_PREFIX)?.split_once(NEXT)?;
+        let (tag, words) = split_tag(reason)?;
+        let (finding, ending) = words.split_once(NEXT)?;
         let remedy = *Remedy::ALL
             .iter()
             .find(|remedy| ending.starts_with(remedy.name()))?;
         let rest = &ending[remedy.name().len()..];
         let (lasting_names, appended) = split_lasting_names(rest).unwrap_or(("", rest));
         Some(Self {
+            tag,
             finding,
+            ending,
             remedy,
             lasting_names,
             appended,
@@ -200,16 +210,29 @@ impl<'a> ParsedReason<'a> {
         let earlier = earlier.and_then(|rest| rest.split_once(AFTER_UNTESTED));
         let fault = earlier.map_or(self.finding, |(_, fault)| fault);
 
-        let mark = if self.is_under_budget() {
-            IN_BUDGET
-        } else {
-            ""
-        };
-        let ending = format!("{mark}{NEXT}{}", Remedy::None);
+        let ending = format!("{}{NEXT}{}", self.budget_mark(), Remedy::None);
         let fault = plain(fault.trim_end_matches(IN_BUDGET));
         let mut reason = format!("{OUR_PREFIX}{UNTESTED}{why}{AFTER_UNTESTED}{fault}");
         reason.truncate(MAX_BYTES - ending.len());
         reason + &ending + self.appended
+    }
+
+    /// The reason under another tag, or with an empty one under none. The detail makes the room.
+    pub(super) fn with_tag(&self, tag: &str) -> String {
+        let via = if tag.is_empty() { "" } else { VIA };
+        let mut reason = format!("{tag}{via}{OUR_PREFIX}{}", self.words());
+        let ending = format!("{}{NEXT}{}", self.budget_mark(), self.ending);
+        let room = MAX_BYTES.saturating_sub(ending.len() - self.appended.len());
+        reason.truncate(reason.floor_char_boundary(room));
+        reason + &ending
+    }
+
+    fn budget_mark(&self) -> &'static str {
+        if self.is_under_budget() {
+            IN_BUDGET
+        } else {
+            ""
+        }
     }
 
     /// Whether it is the reason for this finding. A change in the figures alone is no cause to
@@ -272,7 +295,42 @@ mod tests {
         }
     }
 
+    #[test]
+    fn only_a_tag_that_gpuvet_has_put_there_leaves_the_reason_ours() {
+        let ours = format(&off_the_bus(3));
+        let tagged = format!("[compute_maintenance] node reboot process via {ours}");
+        for appended in ["", " : reboot issued", " [ticket 42]"] {
+            let reason = format!("{tagged}{appended}");
+            let parsed = ParsedReason::parse(&reason).unwrap();
+            assert!(is_ours(&reason) && has_same_cause(&reason, &off_the_bus(1)));
+            assert_eq!(parsed.with_tag(""), format!("{ours}{appended}"));
+            assert_eq!(parsed.with_tag("[a]"), format!("[a] via {ours}{appended}"));
+        }
+
+        for anothers in [
+            "[compute_maintenance] node reboot process".into(),
+            "[node_problem] gpu_health_check: Xid 79; next: reboot".into(),
+            "[node_problem] found via gpuvet: GPU3 is bad".into(),
+            format!("[node_problem] {ours}"),
+            format!("[ticket 42] {tagged}"),
+            format!("keep out via {ours}"),
+            format!("slurm-operator: [J] - {tagged}"),
+        ] {
+            assert!(!is_ours(&anothers), "{anothers}");
+        }
+    }
+
     proptest! {
+        #[test]
+        fn the_longest_tag_takes_only_from_the_detail(detail in "(.| via gpuvet: ){0,400}") {
+            let finding = Finding { detail, ..off_the_bus(3) };
+            let tag = format!("[{}]", "t".repeat(62));
+            let reason = ParsedReason::parse(&format(&finding)).unwrap().with_tag(&tag);
+            let parsed = ParsedReason::parse(&reason).unwrap();
+            assert!(reason.len() <= 255 && parsed.reports(&finding) && parsed.pci().is_some());
+            assert_eq!(parsed.tag, tag);
+        }
+
         #[test]
         fn any_detail_gives_a_short_plain_reason_that_keeps_its_remedy(detail in "(.|\n|; next: service){0,400}") {
             let finding = Finding { detail, ..off_the_bus(3) };

@@ -30,7 +30,8 @@ pub struct SchedulerCopy {
     /// Those that were removed from another host, unless the node is known to have stored that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ended_silences: Vec<EndedSilence>,
-    /// A drain that may end only with a test or a resume, if the node may be diskless.
+    /// A drain that may end only with a test or a resume, if the node may be diskless. Also any
+    /// drain with a tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<CopiedDrain>,
     /// The comment of a withheld drain, if the site's own is in its place.

@@ -5,14 +5,32 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::types::id::JobId;
+use crate::types::reason_tag::{self, VIA};
 use crate::types::time::UnixTime;
 
-/// How every drain reason and node comment of gpuvet's begins.
+/// How every drain reason and node comment of gpuvet's begins, after any tag.
 pub const OUR_PREFIX: &str = "gpuvet: ";
+/// Comes before the remedy in a drain reason.
+pub(crate) const NEXT: &str = "; next: ";
+
+/// The tag, which may be empty, and what follows [`OUR_PREFIX`]. `None` unless gpuvet wrote `text`.
+pub(crate) fn split_tag(text: &str) -> Option<(&str, &str)> {
+    if let Some(words) = text.strip_prefix(OUR_PREFIX) {
+        return Some(("", words));
+    }
+    let (front, words) = text.split_once(OUR_PREFIX)?;
+    let tag = front.strip_suffix(VIA)?;
+    (reason_tag::is_valid(tag) && words.contains(NEXT)).then_some((tag, words))
+}
+
+/// A reason or comment of gpuvet's without its tag and prefix. `None` for anyone else's.
+pub fn our_words(text: &str) -> Option<&str> {
+    split_tag(text).map(|(_tag, words)| words)
+}
 
 /// Whether gpuvet wrote this reason or comment.
 pub fn is_ours(text: &str) -> bool {
-    text.starts_with(OUR_PREFIX)
+    split_tag(text).is_some()
 }
 
 /// The node as the scheduler's controller sees it. `gpuvet why --json` shows these fields.

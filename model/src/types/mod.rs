@@ -6,6 +6,7 @@ pub mod hostlist;
 pub mod id;
 mod named;
 pub mod pause;
+pub mod reason_tag;
 pub mod scheduler_kind;
 pub mod severity;
 pub mod spelling;

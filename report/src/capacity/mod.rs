@@ -2,6 +2,7 @@
 
 mod csv;
 pub(crate) mod format;
+pub mod pool_setup;
 pub mod size;
 pub mod spares;
 pub(crate) mod summary;

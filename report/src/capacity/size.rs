@@ -2,12 +2,12 @@
 
 use gpuvet_capacity::planning::forecast::{Forecast, WEEKS_NEEDED};
 use gpuvet_capacity::planning::options::SizingOptions;
-use gpuvet_capacity::planning::pool::PoolSetup;
 use gpuvet_capacity::planning::replay::Replay;
 use gpuvet_capacity::planning::sizing::Sizing;
 use gpuvet_model::types::amount;
 
 use super::format::{UNKNOWN, counted, notes_section, or_unknown, percent, seconds};
+use super::pool_setup::Setup;
 use crate::page::{Block, Page, Section};
 
 /// The replay has a column for so many of the most urgent kinds.
@@ -18,7 +18,7 @@ pub fn page(
     sizing: &Sizing,
     options: &SizingOptions,
     period: &str,
-    setup: &PoolSetup,
+    setup: &Setup,
     notes: &[String],
 ) -> Page {
     let title = format!(
@@ -39,8 +39,8 @@ pub fn page(
         ),
         Section::new(&triggers_title, [triggers(sizing)]),
         Section::new("Forecast", [forecast(sizing.forecast.as_ref())]),
-        Section::new("To enforce it", [setup_lines(setup)]),
     ];
+    sections.extend(setup.sections(sizing.gpus));
     sections.extend(notes_section(notes));
     Page { title, sections }
 }
@@ -214,14 +214,4 @@ fn forecast(forecast: Option<&Forecast>) -> Block {
         counted(forecast.weeks_tested as f64, "past week")
     );
     Block::Lines(vec![outlook, accuracy])
-}
-
-fn setup_lines(setup: &PoolSetup) -> Block {
-    let warning =
-        "# slurm.conf. With limits enforced, only users who are in an account can submit jobs.";
-    let mut lines = setup.sacctmgr.clone();
-    lines.push(String::new());
-    lines.push(warning.into());
-    lines.extend_from_slice(&setup.slurm_conf);
-    Block::Lines(lines)
 }

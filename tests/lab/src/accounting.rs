@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use gpuvet_model::types::time::UnixTime;
+use serde_json::{Value, json};
 
 /// The first line of each export.
 pub const HEADER: &str = "JobID|JobName|User|Account|QOS|Partition|State|\
@@ -41,6 +42,58 @@ pub fn worked_case(days: u64) -> String {
         }
     }
     export
+}
+
+/// The runs of [`worked_case`] as Jobs of two pods with one GPU each, and then those pods.
+pub fn worked_case_on_kubernetes(days: u64) -> (Vec<Value>, Vec<Value>) {
+    let (mut jobs, mut pods) = (Vec::new(), Vec::new());
+    for row in worked_case(days).lines().skip(1) {
+        let cells: Vec<&str> = row.split('|').collect();
+        let [uid, name, namespace, class] = [0, 1, 3, 4].map(|column| cells[column]);
+        let [created, start, end] = [8, 9, 10].map(|column| format!("{}Z", cells[column]));
+        let metadata = json!({
+            "name": format!("{name}-{uid}"),
+            "namespace": namespace,
+            "uid": uid,
+            "creationTimestamp": created,
+            "labels": {"kind": class},
+        });
+        let spec = json!({
+            "containers": [{"name": "eval", "resources": {"limits": {"nvidia.com/gpu": "1"}}}],
+            "nodeSelector": {"nvidia.com/gpu.product": "h100"},
+            "priorityClassName": class,
+        });
+        jobs.push(json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": metadata,
+            "spec": {"parallelism": 2, "completions": 2, "template": {"spec": spec}},
+            "status": {"startTime": start, "completionTime": end, "succeeded": 2},
+        }));
+
+        for index in 0..2 {
+            let mut own = metadata.clone();
+            own["name"] = format!("{name}-{uid}-{index}").into();
+            own["uid"] = format!("{uid}-{index}").into();
+            own["ownerReferences"] =
+                json!([{"kind": "Job", "name": metadata["name"], "uid": uid, "controller": true}]);
+            let ended = json!([{"state": {"terminated": {"finishedAt": end}}}]);
+            pods.push(json!({
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": own,
+                "spec": spec,
+                "status": {"phase": "Succeeded", "startTime": start, "containerStatuses": ended},
+            }));
+        }
+    }
+    (jobs, pods)
+}
+
+/// These objects as `kubectl get -o json` prints them.
+pub fn kubectl_list(items: &[Value]) -> String {
+    let list = json!({"apiVersion": "v1", "items": items, "kind": "List"});
+    format!("{list:#}\n")
 }
 
 /// Writes a year of jobs from 500 users on 1,000 nodes, each with a name of its own and a comment.

@@ -25,10 +25,11 @@ pub fn fill_copy(
     let last_seen = &health.drain.last_seen;
     let is_hung = last_seen.reason.as_deref().is_some_and(is_for_hung_driver);
     let is_needed = health.may_be_diskless() && (is_hung || owes_test_or_service(health, config));
+    // An operator replaces a tagged reason, and maybe the machine with its disk.
     let reason = last_seen
         .reason
         .clone()
-        .filter(|_| is_needed && last_seen.was_shown);
+        .filter(|_| (is_needed || last_seen.was_tagged()) && last_seen.was_shown);
     let withheld = withheld_event(health).filter(|_| health.may_be_diskless());
     let is_withheld = withheld.is_some();
     copy.drain = reason.or(withheld).map(|reason| CopiedDrain {

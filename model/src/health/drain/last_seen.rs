@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::health::reason::is_tagged;
 use crate::readings::scheduler::SchedulerNode;
 use crate::types::time::UnixTime;
 
@@ -73,6 +74,11 @@ impl LastSeen {
         self.was_shown = true;
         self.is_still_ours = true;
         self.undo_lift();
+    }
+
+    /// Whether the reason has asked an operator for a repair.
+    pub fn was_tagged(&self) -> bool {
+        self.reason.as_deref().is_some_and(is_tagged)
     }
 
     fn undo_lift(&mut self) {

@@ -25,6 +25,9 @@ mod restating;
 mod resume;
 pub mod shared_cause;
 mod state;
+mod tagging;
+#[cfg(test)]
+mod tagging_tests;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transition;

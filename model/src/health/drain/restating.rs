@@ -8,6 +8,7 @@ use super::{DrainState, Effect, Transition, View};
 use crate::health::reason::{self, ParsedReason};
 use crate::health::return_gate::GateObjection;
 use crate::readings::scheduler::{OwnReason, Power};
+use crate::types::severity::Remedy;
 
 /// The scheduler stamps its reason by its own clock.
 const CLOCKS_AGREE_WITHIN: Duration = Duration::from_mins(1);
@@ -28,8 +29,18 @@ impl Transition {
             return self.wait(view, "it is powering down, and is tested when it is back");
         }
         if let Some(reason) = self.health.drain.last_seen.reason.clone() {
-            self.restate(reason);
+            self.restate(self.after_replacement(&reason).unwrap_or(reason));
         }
+    }
+
+    /// The reason for a machine that an operator has sent in answer to a need for service. If that
+    /// named no GPU, nothing could show that it is another machine, so a load test must do.
+    fn after_replacement(&self, reason: &str) -> Option<String> {
+        let reason = ParsedReason::parse(reason)?;
+        let was_asked_for = !reason.tag.is_empty() && reason.remedy == Remedy::Service;
+        let is_new = self.health.drain.state.drain().is_none();
+        (was_asked_for && is_new && reason.short_uuid().is_none())
+            .then(|| reason.untested("new machine"))
     }
 
     /// Our reason, if the scheduler's own stands in its place and is about the same fault.

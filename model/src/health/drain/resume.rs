@@ -89,15 +89,17 @@ fn was_lifted_by_software(health: &NodeHealth, view: &View) -> bool {
     // An operator gives a node its own reason as it stops the pod, and undrains it when the new
     // pod is up.
     let pod_is_new = node.transient && view.now.wall.since(view.first_run) < COLD_START;
-    let drained_in_old_pod = health
-        .drain
-        .drain_seen
-        .is_some_and(|seen| seen < view.first_run);
+    let drain_seen = health.drain.drain_seen;
+    let drained_in_old_pod = drain_seen.is_some_and(|seen| seen < view.first_run);
+    // So does one that a tag has asked for a reboot or a new machine, and it may take its time.
+    let is_repaired_by_operator =
+        last_seen.was_tagged() && (drained_in_old_pod || drain_seen.is_none());
 
     last_seen.lift == Some(Lift::Noticed)
         || last_seen.was_lifted_by_reboot(node)
         || by_power_saving
         || (pod_is_new && drained_in_old_pod)
+        || is_repaired_by_operator
 }
 
 /// A controller that dies before it has saved a drain forgets it.

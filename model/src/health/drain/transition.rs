@@ -61,6 +61,7 @@ pub fn transition(health: &NodeHealth, view: &View) -> Result<Transition, Missin
             next.enforce(view)?;
             next.end_recount(view);
             next.correct_reason(view);
+            next.tag_reason(view);
             shared_cause::follow_worst_fault(&mut next.health, view.now.wall);
         }
     }
@@ -71,7 +72,9 @@ impl Transition {
     fn note_node(&mut self, view: &View) {
         let record = &mut self.health.drain;
         let reason = ParsedReason::parse(&view.node.reason);
-        if !record.predates_drain && reason.is_some_and(|reason| reason.asks_for_test()) {
+        let was_tagged = record.last_seen.was_tagged();
+        let asked_for_repair = was_tagged || reason.is_some_and(|reason| reason.asks_for_test());
+        if !record.predates_drain && asked_for_repair {
             record.lost_repairs_at = Some(view.now.wall);
         }
         if view.node.down {
@@ -80,7 +83,9 @@ impl Transition {
         if !view.node.is_drained_by_us() {
             record.predates_drain = true;
         }
-        if !view.node.is_drained_by_another() {
+        // An operator lifts a tagged drain that is older than the pod.
+        let awaits_lift = was_tagged && view.node.drained && view.node.reason_time < view.first_run;
+        if !view.node.is_drained_by_another() && !awaits_lift {
             record.drain_seen = Some(view.now.wall);
         }
     }

@@ -250,6 +250,11 @@ impl Fault {
         self.logged.map_or(self.last_seen, |(_, last)| last)
     }
 
+    /// Whether it last struck in this boot.
+    pub(crate) fn struck_in(&self, boot: &BootId) -> bool {
+        self.boot == *boot
+    }
+
     /// Whether it is from before gpuvet came, and would be over if its GPU passed a load test.
     pub(crate) fn is_old_and_untested(&self) -> bool {
         self.old == Some(OldFault::AwaitsTest)

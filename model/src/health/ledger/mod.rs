@@ -71,11 +71,15 @@ impl Ledger {
     /// The fault that the drain reason names. One that the budget does not cover comes first, since
     /// it decides, and a drill's comes last.
     pub fn worst(&self) -> Option<Finding> {
-        let worst = self.draining().min_by_key(|fault| {
+        self.worst_fault().map(Fault::in_effect)
+    }
+
+    /// The fault whose finding is [`Self::worst`].
+    pub(crate) fn worst_fault(&self) -> Option<&Fault> {
+        self.draining().min_by_key(|fault| {
             let is_drill = fault.finding.check == Check::Drill;
             (is_drill, fault.finding.is_under_budget())
-        });
-        worst.map(Fault::in_effect)
+        })
     }
 
     /// Whether a fault that drains, or may do so, has been found since the last probe.

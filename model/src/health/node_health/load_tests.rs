@@ -21,12 +21,16 @@ impl NodeHealth {
             let is_held = self.drain.has_reason() && config.diag.untested == Untested::Hold;
             return self.return_gate.is_awaited || (is_held && retry_is_due);
         }
-        let test_could_clear_all = self.ledger.draining().all(|fault| {
+        self.test_could_clear_all(retry_is_due) && is_drained
+    }
+
+    /// Whether a load test may make every repair needless.
+    pub(crate) fn test_could_clear_all(&self, retry_is_due: bool) -> bool {
+        self.ledger.draining().all(|fault| {
             let has_its_turn = !fault.tested || retry_is_due;
             let can_clear = !fault.present && test_can_clear(fault, &self.ladder);
             has_its_turn && (can_clear || fault.is_old_and_untested())
-        });
-        test_could_clear_all && is_drained
+        })
     }
 
     /// A test that was due gave no results at all.

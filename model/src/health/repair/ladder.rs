@@ -9,6 +9,9 @@ use crate::types::id::GpuUuid;
 use crate::types::severity::Remedy;
 use crate::types::time::UnixTime;
 
+/// The most reboots within `repair.remember_for`, whatever they were for.
+pub(super) const MOST_REBOOTS: usize = 3;
+
 /// The repairs within `repair.remember_for`, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ladder(Vec<Tried>);
@@ -130,9 +133,10 @@ impl Ladder {
         self.0.retain(|tried| !tried.subjects.is_empty());
     }
 
-    pub(super) fn reboots(&self) -> usize {
+    /// Whether one more reboot would be too many.
+    pub(crate) fn has_had_most_reboots(&self) -> bool {
         let reboots = self.0.iter().filter(|tried| tried.remedy == Remedy::Reboot);
-        reboots.count()
+        reboots.count() >= MOST_REBOOTS
     }
 
     /// The remedy above the highest that has not helped, and words that say so.

@@ -2,14 +2,12 @@
 
 use std::fmt;
 
+use super::ladder::MOST_REBOOTS;
 use crate::config::{Config, Mode, Permit};
 use crate::health::ledger::Fault;
 use crate::health::node_health::NodeHealth;
 use crate::types::id::GpuRef;
 use crate::types::severity::Remedy;
-
-/// The most reboots within `repair.remember_for`, whatever they were for.
-const MOST_REBOOTS: usize = 3;
 
 /// What the node's faults call for, as far as the site allows it.
 #[derive(Debug, Clone, PartialEq)]
@@ -177,7 +175,7 @@ fn objection_to_reboot(health: &NodeHealth, config: &Config) -> Option<NoRepair>
     if health.drain.lost_repairs_at.is_some() {
         return Some(NoRepair::RebootsAreUncounted);
     }
-    if health.ladder.reboots() >= MOST_REBOOTS {
+    if health.ladder.has_had_most_reboots() {
         return Some(NoRepair::TooManyReboots);
     }
     None

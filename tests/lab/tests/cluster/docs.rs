@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use gpuvet_lab::accounting::worked_case;
+use gpuvet_lab::accounting::{kubectl_list, worked_case, worked_case_on_kubernetes};
 use gpuvet_lab::manual::{Page, top};
 use gpuvet_lab::{Build, Lab, Spec, wait_for};
 use gpuvet_model::config::Config;
@@ -50,6 +50,9 @@ fn start_example_cluster() -> Lab {
         ..with_cuda(3, CONFIG)
     });
     fs::write(lab.path("work/evals.txt"), worked_case(14)).unwrap();
+    let (jobs, pods) = worked_case_on_kubernetes(14);
+    let objects = kubectl_list(&[jobs, pods].concat());
+    fs::write(lab.path("work/evals.json"), objects).unwrap();
     fs::write(lab.path("work/new.toml"), MISTYPED_CONFIG).unwrap();
     fs::write(lab.path("work/kern.log"), KERNEL_LOG).unwrap();
 

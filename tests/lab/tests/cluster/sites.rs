@@ -1,10 +1,12 @@
 //! From a public site's own configuration, through `gpuvet setup` and `gpuvet doctor`, to the main
 //! job.
 
+use gpuvet_lab::manual::Page;
 use gpuvet_lab::{Lab, Site, Spec, scenario, wait_until};
-use gpuvet_sim::Fault;
+use gpuvet_sim::{Fault, Machine};
 
 use crate::doctor::{assert_has, problems};
+use crate::with_cuda;
 
 const NO_GPU_ACCOUNTING: &str = "warn  gpu accounting";
 
@@ -179,6 +181,66 @@ fn a_node_that_boots_takes_no_job_until_the_sites_check_has_run() {
     n1.boot();
     lab.sh("cluster registered n1");
     assert_eq!(n1.drained().as_deref(), Some("own"));
+}
+
+/// The test does to Slurm what Soperator's controller does.
+#[test]
+fn an_operator_acts_on_the_manuals_tags_and_returns_no_node_untested() {
+    const REBOOT: &str = "[compute_maintenance] node reboot process";
+    let pages = Page::all();
+    let mut recipes = pages.iter().flat_map(|page| page.blocks("toml"));
+    let recipe = recipes.find(|toml| toml.contains(REBOOT)).unwrap();
+    let config = format!("diag.quick = '1s'\n{recipe}");
+    let lab = Lab::start(&Spec {
+        extra_slurm_conf: "HealthCheckInterval=2\nReturnToService=2\n",
+        ..with_cuda(2, config.leak())
+    });
+    let (n1, n2) = (lab.node("n1"), lab.node("n2"));
+    let anothers = "[node_problem] gpuvet: GPU0 is slow; next: none";
+    n2.update(&format!("state=drain reason='{anothers}'"));
+
+    // This drain is within the budget, so its tag comes once it has been counted again.
+    n1.inject(Fault::GspTimeout, 2);
+    n1.wait_for_drain(&format!("{REBOOT} via gpuvet: GPU2 Xid 119"));
+    let fleet = lab.sh("gpuvet fleet");
+    assert_has(&fleet, &["GPU2 Xid 119"]);
+    assert!(!fleet.contains("via gpuvet"), "{fleet}");
+
+    let repair = |reason: &str, while_off: &dyn Fn(&mut Machine)| {
+        n1.update(&format!("state=drain reason='{reason}'"));
+        n1.reboot(while_off);
+        lab.sh("cluster registered n1");
+        n1.health_check();
+        let logged_before = n1.syslog().len();
+        n1.update("state=undrain");
+
+        let log = || n1.syslog().split_off(logged_before);
+        wait_until("gpuvet to release n1", || log().contains("undrained n1"));
+        let log = log();
+        assert_has(
+            &log,
+            &["drained n1: gpuvet: GPU2", "yet to pass a load test"],
+        );
+        assert!(!log.contains("via gpuvet"), "{log}");
+    };
+    repair(REBOOT, &|_| ());
+
+    n1.inject(Fault::GspTimeout, 2);
+    let raised = n1.wait_for_drain("[node_problem] via gpuvet: GPU2 Xid 119");
+    assert_has(&raised, &["again after a reboot", "; next: service"]);
+    wait_until("Slurm to have a copy of the drain", || {
+        let node = lab.sh("scontrol show node n1");
+        node.contains(r#"{"reason":"[node_problem] via gpuvet"#)
+    });
+    repair(
+        "[compute_maintenance] node replacement process",
+        &|machine| {
+            lab.sh("rm -r /lab/nodes/n1/state");
+            *machine = Machine::h100("another", 4);
+        },
+    );
+    n2.health_check();
+    assert_eq!(n2.drained().as_deref(), Some(anothers));
 }
 
 mod newer_slurm {

@@ -1,6 +1,7 @@
 //! `gpuvet size`, `report` and `spares` on files, with no Slurm.
 
 mod forgery;
+mod kubectl;
 mod limits;
 mod owners;
 mod wild_dates;
