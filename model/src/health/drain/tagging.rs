@@ -70,7 +70,7 @@ impl Transition {
         let awaits_test = view.config.diag.gate && health.test_could_clear_all(false);
         let must_wait = may_be_taken_back || awaits_test || self.may_be_mended(fault, view);
 
-        let is_due = !is_users_doing && !is_made_up && !must_wait && !self.may_loop(&finding);
+        let is_due = !is_users_doing && !is_made_up && !must_wait && !self.may_loop(fault);
         is_due.then_some(finding)
     }
 
@@ -82,12 +82,16 @@ impl Transition {
         fault.is_repaired() || !(fault.struck_in(&view.now.boot) || outlasts_reboots)
     }
 
-    /// Whether the same repair may have been made in vain, of which the repair ladder cannot tell.
-    fn may_loop(&self, finding: &Finding) -> bool {
+    /// Whether the same repair may have been made in vain already.
+    fn may_loop(&self, fault: &Fault) -> bool {
         let has_lost_repairs = self.health.drain.lost_repairs_at.is_some();
-        match finding.remedy {
-            Remedy::Service => has_lost_repairs && finding.is_under_budget(),
-            _ => has_lost_repairs || self.health.ladder.has_had_most_reboots(),
+        if fault.remedy() == Remedy::Service {
+            return has_lost_repairs && fault.finding.is_under_budget();
         }
+        // The remedy does not rise in a boot's first minutes, nor for a bad upgrade.
+        let ladder = &self.health.ladder;
+        let next_rung = ladder.next_rung(fault);
+        let was_in_vain = next_rung.is_some_and(|(remedy, _)| remedy > fault.remedy());
+        has_lost_repairs || was_in_vain || ladder.has_had_most_reboots()
     }
 }

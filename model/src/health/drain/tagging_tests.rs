@@ -254,6 +254,20 @@ fn a_reboot_that_did_not_help_is_not_asked_for_twice() {
 }
 
 #[test]
+fn nor_is_it_in_the_first_minutes_of_the_boot() {
+    let mut site = Site::with_xid(79);
+    site.node.reboot();
+    site.node.cold = true;
+    site.check();
+    site.node.log([xid(3, 79)]);
+    site.check();
+    site.assert_reason("gpuvet: GPU3 Xid 79 ");
+    site.node.cold = false;
+    site.check();
+    site.assert_reason("[S] via gpuvet: GPU3 Xid 79 ");
+}
+
+#[test]
 fn a_lift_for_a_new_pod_answers_no_fault_but_a_persons_resume_does() {
     let mut site = Site::with_xid(64);
     site.start_new_pod();

@@ -341,7 +341,8 @@ impl NodeHealth {
             is_first: self.boot.id == BootId::default(),
             ..Boot::default()
         };
-        if mode == Mode::Enforce && config.repairs() {
+        let operator_repairs = !config.reason_tags.is_empty();
+        if mode == Mode::Enforce && (config.repairs() || operator_repairs) {
             self.ladder.rebooted(self.ledger.draining(), now.wall);
         }
         self.ledger.record_reboot();
