@@ -72,6 +72,8 @@ fn only_tolerating_jobs_land_in_the_printed_pool_and_its_quota_holds() {
     let applied = lab.kubectl("apply --filename pool.json");
     assert_eq!(applied.matches(" unchanged").count(), 2, "{applied}");
 
+    lab.kubectl("get pods -A -o json --watch --output-watch-events >watch.json 2>/dev/null &");
+
     // While both nodes are free, only the node selector sends this to n1.
     let in_pool = section(&page, TITLE_OF_POD_SPEC);
     submit(&lab, "first", (1, 2), "sleep 1000", &in_pool);
@@ -122,9 +124,10 @@ fn gives_the_runs_that_there_were(lab: &Cluster, second: &Value) {
     });
     lab.kubectl("get --raw /api/v1/pods >pod-list.json");
     lab.kubectl("get --raw /apis/batch/v1/jobs >job-list.json");
-    lab.kubectl(
-        "get pods -A -o json --watch --output-watch-events --request-timeout 2s >watch.json",
-    );
+    wait_until("the watch to have the end of the second Job", || {
+        let size = lab.try_gpuvet("size --json --kubectl watch.json --name second");
+        serde_json::from_slice(&size.stdout).is_ok_and(|size: Value| size["completed"] == 1)
+    });
     for files in [
         "snapshots.json",
         "pod-list.json job-list.json",
