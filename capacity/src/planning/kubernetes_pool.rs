@@ -38,7 +38,7 @@ pub struct KubernetesSetup {
     pub taint: String,
     /// Shell commands that label and taint the nodes.
     pub kubectl: Vec<String>,
-    /// A `List` for `kubectl apply`: a priority class, and for each namespace a quota on that class.
+    /// A `List` for `kubectl apply`: a priority class, and each namespace's quota on that class.
     pub manifest: Value,
     /// What to add to the spec of a pod: the toleration, the node selector and that class.
     pub pod_spec: Value,

@@ -10,7 +10,7 @@ use crate::health::reason::{self, ParsedReason};
 use crate::types::severity::Remedy;
 
 impl Transition {
-    /// Tags each reason that is about to be written. With none, it mends the tag of the present one.
+    /// Tags each reason that is about to be written. With none, it mends the present one's tag.
     pub(super) fn tag_reason(&mut self, view: &View) {
         let due = self.due_repair(view);
         let retag = |reason: &mut String| {
@@ -74,12 +74,12 @@ impl Transition {
         is_due.then_some(finding)
     }
 
-    /// Whether there has been a repair since the fault last showed, which may have been a new machine.
+    /// Whether there has been a repair, or maybe a new machine, since the fault last showed.
     fn may_be_mended(&self, fault: &Fault, view: &View) -> bool {
         let mut gpus = self.health.inventory().into_iter();
         let gpu_is_here = gpus.any(|gpu| Some(&gpu.uuid) == fault.finding.gpu_uuid());
         let outlasts_reboots = fault.remedy() == Remedy::Service && gpu_is_here;
-        fault.is_repaired() || !(fault.struck_in(&view.now.boot) || outlasts_reboots)
+        fault.is_repaired() || !(fault.has_shown_in(&view.now.boot) || outlasts_reboots)
     }
 
     /// Whether the same repair may have been made in vain already.

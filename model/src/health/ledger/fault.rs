@@ -250,9 +250,9 @@ impl Fault {
         self.logged.map_or(self.last_seen, |(_, last)| last)
     }
 
-    /// Whether it last struck in this boot.
-    pub(crate) fn struck_in(&self, boot: &BootId) -> bool {
-        self.boot == *boot
+    /// Whether it is still there, or last struck in this boot, which is the present one.
+    pub(crate) fn has_shown_in(&self, boot: &BootId) -> bool {
+        self.present || self.boot == *boot
     }
 
     /// Whether it is from before gpuvet came, and would be over if its GPU passed a load test.
