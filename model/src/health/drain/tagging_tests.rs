@@ -245,12 +245,21 @@ fn a_reboot_that_did_not_help_is_not_asked_for_twice() {
         site.operator_repairs(keeps_state);
         site.assert_reason(start);
         assert!(!site.written.iter().any(|it| it.starts_with("[R]")));
-
-        // This reason names no GPU by which a new machine could be told.
-        site.node.gpus.push(h100(3));
-        site.operator_repairs(false);
-        site.assert_returns_only_with_a_test_and_no_tag();
     }
+}
+
+#[test]
+fn a_test_must_do_for_a_new_machine_where_the_reason_named_no_gpu() {
+    let mut site = Site::new();
+    site.node.gpus.truncate(3);
+    site.check();
+    site.operator_repairs(true);
+    site.assert_reason("[S] via gpuvet: 3 of 4");
+
+    site.node.gpus.push(h100(3));
+    site.operator_repairs(false);
+    site.assert_reason("gpuvet: untested (new machine) after 3 of 4");
+    site.assert_returns_only_with_a_test_and_no_tag();
 }
 
 #[test]
