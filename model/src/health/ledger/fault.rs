@@ -250,6 +250,11 @@ impl Fault {
         self.logged.map_or(self.last_seen, |(_, last)| last)
     }
 
+    /// Whether it is still there, or last struck in this boot, which is the present one.
+    pub(crate) fn has_shown_in(&self, boot: &BootId) -> bool {
+        self.present || self.boot == *boot
+    }
+
     /// Whether it is from before gpuvet came, and would be over if its GPU passed a load test.
     pub(crate) fn is_old_and_untested(&self) -> bool {
         self.old == Some(OldFault::AwaitsTest)

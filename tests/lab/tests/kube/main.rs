@@ -6,3 +6,4 @@ mod chart;
 mod metrics;
 mod nodes;
 mod pods;
+mod pools;
