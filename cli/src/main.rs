@@ -5,6 +5,7 @@ mod commands;
 mod comment_fields;
 mod install;
 mod live_export;
+mod node_list;
 mod output;
 mod pause_json;
 mod scheduler_choice;
@@ -14,7 +15,7 @@ mod source;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 use gpuvet_engine::{Context, load_config};
 use gpuvet_kube::Kubernetes;
@@ -32,22 +33,23 @@ use output::Output;
 const WHERE_TO_START: &str = "\
     `gpuvet setup` tells Slurm of gpuvet, `gpuvet check` judges this node, and `gpuvet doctor` \
     checks the installation.\n\n\
-    Slurm runs gpuvet-prolog, gpuvet-epilog and gpuvet-healthcheck. The config is \
+    Slurm runs gpuvet-prolog, gpuvet-epilog and gpuvet-healthcheck. On Kubernetes, the chart runs \
+    `gpuvet kube`, and fleet, why, pause, silence and doctor need only a kubeconfig. The config is \
     /etc/gpuvet/gpuvet.toml, and the state is in /var/lib/gpuvet. share/doc/gpuvet, beside this \
     program's directory, has the manual, and in conf/gpuvet.toml every key.";
 const NAGIOS_STATUS: &str = "Exit status: 0 ok, 1 warn, 2 drain, 3 unknown or could not run";
 const SETUP_STATUS: &str = "It finds slurm.conf as Slurm does, and asks no daemon. \
     Exit status: 0, or 3 if it could not run";
 const DETACH_STATUS: &str = "Exit status: that of the command, or else 0; 3 if it could not run";
-const PAUSE_STATUS: &str = "Run it as root or Slurm's own user, on any host that reaches Slurm. \
-    Exit status: 0 each node has it or will read it in Slurm, 1 Slurm could not keep it, \
-    3 could not run and changed nothing";
+const PAUSE_STATUS: &str = "Run it as root or Slurm's own user, on any host that reaches Slurm, \
+    or with a kubeconfig that may patch nodes. Exit status: 0 each node has it or will read it in \
+    the scheduler, 1 the scheduler could not keep it, 3 could not run and changed nothing";
 const KUBE_STATUS: &str = "It reads NODE_NAME, and KUBECONFIG or the pod's own credentials. \
     It runs until it is stopped. Exit status: 3 if it could not run";
 const DOCTOR_STATUS: &str = "Exit status: 0 all is well, 1 something limits gpuvet, \
     2 something breaks it, 3 could not run";
 
-/// Keeps jobs off bad GPUs on a Slurm cluster.
+/// Keeps jobs off bad GPUs on a Slurm or Kubernetes cluster.
 #[derive(Parser)]
 #[command(version, propagate_version = true, after_help = WHERE_TO_START)]
 struct Arguments {
@@ -86,11 +88,7 @@ enum Command {
         node: Option<String>,
     },
     /// Show the evidence and reasoning behind the state of this node, or of others
-    Why {
-        /// Such as n5 or 'n[001-040]'. They can answer only to a host that runs slurmd, as the
-        /// hub's does; elsewhere it shows what Slurm knows
-        nodes: Option<String>,
-    },
+    Why(why::Arguments),
     /// For a prolog: test the GPUs that standard input names
     #[command(hide = true)]
     Preflight,
@@ -119,10 +117,10 @@ enum Command {
     /// One end of a test between two nodes
     #[command(hide = true)]
     DiagLink { server: String },
-    /// Rehearse a failure, with a made-up fault that touches no hardware and no one's job
+    /// On Slurm: rehearse a failure, with a made-up fault that touches no hardware and no one's job
     #[command(subcommand)]
     Drill(drill::Command),
-    /// Test idle nodes in turn, and lend out spare ones. Run it on one host
+    /// On Slurm: test idle nodes in turn, and lend out spare ones. Run it on one host
     Tend {
         /// One round, as from cron
         #[arg(long)]
@@ -130,8 +128,8 @@ enum Command {
     },
     /// Print this node's metrics, in Prometheus text
     Metrics(metrics::Arguments),
-    /// Keep the fleet's history, write job comments and serve /metrics. Run it on the host that
-    /// hub.node names
+    /// On Slurm: keep the fleet's history, write job comments and serve /metrics. Run it on the
+    /// host that hub.node names
     Hub(hub::Arguments),
     /// Guard this Kubernetes node, and measure its pods. The chart's DaemonSet runs it
     #[command(after_help = KUBE_STATUS)]
@@ -251,13 +249,53 @@ fn warn_of_config_mistake(context: &Context) {
     }
 }
 
+/// Fails for a command that cannot do its work on Kubernetes, or not on this host.
+fn ensure_works_on_kubernetes(context: &Context, command: &Command) -> Result<()> {
+    let (name, instead) = match command {
+        Command::Setup { .. } => ("setup", "install the Helm chart, and run `gpuvet doctor`"),
+        Command::Hub(_) => ("hub", "`gpuvet fleet` needs no hub"),
+        Command::Gpu(_) => ("gpu", "`gpuvet why NODE` shows a GPU's open faults"),
+        Command::Tend { .. } => ("tend", "`gpuvet diag` in an agent's pod tests its node"),
+        Command::Drill(_) => ("drill", "`make demo-kube` rehearses a fault"),
+        Command::Diag(diag) if diag.is_for_pairs() => {
+            ("diag --nodes", "`gpuvet diag` in an agent's pod tests its node")
+        }
+        Command::Report(report) if report.asks_slurm() => {
+            ("report", "`gpuvet job` and the metrics have the goodput")
+        }
+        Command::Spares(spares) if spares.asks_slurm() => {
+            ("spares", "give a CSV of node,start,end with --outages FILE")
+        }
+        Command::Relearn | Command::Detach(_) | Command::Attach | Command::Rma(_) => {
+            ensure!(
+                context.config.paths.runtime.exists(),
+                "no agent has run on this host; run this in the pod of the node's agent, with \
+                 `kubectl exec`"
+            );
+            return Ok(());
+        }
+        _ => return Ok(()),
+    };
+    bail!("`gpuvet {name}` works only with Slurm; on Kubernetes, {instead}")
+}
+
 fn run(arguments: Arguments) -> Result<Output> {
     let context = discover_context(&arguments)?;
+    match context.installation.scheduler {
+        SchedulerKind::Slurm => run_command(context, arguments),
+        SchedulerKind::Kubernetes => {
+            ensure_works_on_kubernetes(&context, &arguments.command)?;
+            run_command(context, arguments).map(Output::with_keys_for_kubernetes)
+        }
+    }
+}
+
+fn run_command(context: Context, arguments: Arguments) -> Result<Output> {
     let as_json = arguments.json;
     match arguments.command {
         Command::Check { quick } => check::run(&context, quick),
         Command::Scan { file, node } => scan::run(context.config, &file, node.as_deref()),
-        Command::Why { nodes } => why::run(&context, nodes.as_deref()),
+        Command::Why(arguments) => why::run(&context, &arguments),
         Command::Preflight => preflight::run(&context),
         Command::RelayViews => job::relay(&context),
         Command::Job {

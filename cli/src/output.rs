@@ -11,6 +11,12 @@ use gpuvet_model::types::text::{is_unprintable, printable};
 use serde::Serialize;
 use serde_json::json;
 
+const KUBERNETES_KEYS: [(&str, &str); 3] = [
+    ("slurm", "kubernetes"),
+    ("slurm_error", "kubernetes_error"),
+    ("slurmd_started", "started"),
+];
+
 /// A command's result in both forms, of which `--json` picks one.
 pub struct Output {
     /// For people. If it is empty, not even a newline is printed.
@@ -48,6 +54,20 @@ impl Output {
             json: String::new(),
             status: 0,
         }
+    }
+
+    /// Renames the keys that are named after Slurm. Only a key can begin a line of the JSON and end
+    /// in a colon, since a string has no line end and no bare quote.
+    pub fn with_keys_for_kubernetes(mut self) -> Self {
+        let rename = |line: &str| {
+            let (key, _) = line.trim_start().strip_prefix('"')?.split_once("\": ")?;
+            let (_, new) = KUBERNETES_KEYS.iter().find(|(old, _)| *old == key)?;
+            Some(line.replacen(key, new, 1))
+        };
+        let lines = self.json.lines();
+        let lines = lines.map(|line| rename(line).unwrap_or_else(|| line.into()));
+        self.json = Vec::from_iter(lines).join("\n");
+        self
     }
 
     /// One of the forms, as it is printed.
@@ -155,6 +175,16 @@ pub fn paragraphs(parts: impl IntoIterator<Item = Option<String>>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_keys_are_renamed_for_kubernetes() {
+        let note = "\n\"slurm\": ";
+        let value = json!({"slurm": {"slurm_error": "slurm", "notes": ["slurm", note]}});
+        let output = Output::new(String::new(), &value, 0).unwrap();
+        let renamed: serde_json::Value = output.with_keys_for_kubernetes().json.parse().unwrap();
+        let inner = json!({"kubernetes_error": "slurm", "notes": ["slurm", note]});
+        assert_eq!(renamed, json!({"kubernetes": inner}));
+    }
 
     #[test]
     fn json_keeps_its_value_and_cannot_act_on_a_terminal() {

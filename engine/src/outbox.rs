@@ -56,6 +56,7 @@ pub fn send(
 ) -> Result<()> {
     let json = serde_json::to_string(message)?;
     scheduler
+        .transport()?
         .send(
             hub,
             &context.runtime(HUB_SOCKET),

@@ -15,11 +15,12 @@ use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
 
 use crate::Result;
+use crate::reports::Reports;
 
 /// One thread's way to all of the scheduler's calls.
-pub trait Connection: NodeControl + JobControl + Accounting + Transport + Send {}
+pub trait Connection: NodeControl + JobControl + Accounting + Route + Send {}
 
-impl<T: NodeControl + JobControl + Accounting + Transport + Send> Connection for T {}
+impl<T: NodeControl + JobControl + Accounting + Route + Send> Connection for T {}
 
 /// Reads, drains, releases and reboots nodes.
 pub trait NodeControl {
@@ -150,6 +151,25 @@ pub trait Accounting {
         text: &str,
         deadline: Instant,
     ) -> Result<()>;
+}
+
+/// The way to other nodes. A scheduler has one of the two.
+pub trait Route {
+    /// Its messages. It fails if it carries none.
+    fn transport(&mut self) -> Result<&mut dyn Transport>;
+
+    /// What stands in for messages, if it carries none.
+    fn reports(&self) -> Option<&dyn Reports>;
+}
+
+impl<T: Transport> Route for T {
+    fn transport(&mut self) -> Result<&mut dyn Transport> {
+        Ok(self)
+    }
+
+    fn reports(&self) -> Option<&dyn Reports> {
+        None
+    }
 }
 
 /// Carries messages between nodes.

@@ -7,8 +7,10 @@
 mod connection;
 mod error;
 pub mod fake;
+mod reports;
 mod scheduler;
 
-pub use connection::{Accounting, Connection, JobControl, NodeControl, Transport};
+pub use connection::{Accounting, Connection, JobControl, NodeControl, Route, Transport};
 pub use error::{Error, Result};
+pub use reports::{CopyChange, Reports};
 pub use scheduler::{Discover, Freshness, LocalNode, NodeConfig, Scheduler};

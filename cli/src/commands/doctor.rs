@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuvet_engine::Context;
 use gpuvet_model::install::doctor::{Diagnosis, Untried};
 
-use crate::install::inspect;
+use crate::install::{inspect, kubernetes};
 use crate::output::Output;
 
 // The exit statuses.
@@ -14,7 +14,10 @@ const BROKEN: u8 = 2;
 
 /// Checks the installation, and prints a line for each check.
 pub fn run(context: &Context) -> Result<Output> {
-    let report = inspect::examine(context)?;
+    let report = match context.scheduler().reports() {
+        Some(reports) => kubernetes::examine(context, reports)?,
+        None => inspect::examine(context)?,
+    };
 
     let mut lines: Vec<String> = report.checks.iter().map(describe).collect();
     for Untried { check, why } in &report.untried {

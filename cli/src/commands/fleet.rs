@@ -2,18 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use gpuvet_engine::Context;
-use gpuvet_fleet::analysis::{FromHub, Review, Sources, is_out, needs_replay, troubled_nodes};
+use gpuvet_fleet::analysis::{FromHub, Overview, Review, Sources, is_out, needs_replay, overview_of_reports, troubled_nodes};
 use gpuvet_hub::archive::Archive;
 use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::selection;
 use gpuvet_model::types::hostlist;
 use gpuvet_report::fleet::{self, View};
+use gpuvet_scheduler::Reports;
 use gpuvet_slurm::{Commands, node_state};
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use crate::node_list::Selector;
 use crate::output::Output;
 use crate::source::parse_duration;
 
@@ -26,21 +29,67 @@ pub struct Arguments {
     #[arg(long)]
     all: bool,
     /// Only these nodes, such as n[001-040], and each apart
-    #[arg(long, value_name = "LIST")]
-    nodes: Option<String>,
-    /// How far back to list what observe mode would have done [default: 14days]
+    #[arg(long = "nodes", value_name = "LIST")]
+    list: Option<String>,
+    #[command(flatten)]
+    selector: Selector,
+    /// On a hub: how far back to list what observe mode would have done [default: 14days]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
 }
 
-/// Shows the hub's latest review with what Slurm says now, or else whichever of the two there is.
+/// An overview, and the nodes that the admin has named.
+type Found = (Overview, Option<Vec<String>>);
+
+/// Shows what needs attention, on all nodes or on those that are named.
 pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
+    let list = (arguments.selector).or_list(context, arguments.list.as_deref())?;
+    let (mut overview, selected) = match context.scheduler().reports() {
+        Some(reports) => from_reports(context, reports, arguments, list.as_deref())?,
+        None => from_hub_and_slurm(context, arguments, list.as_deref())?,
+    };
+    let now = context.now().wall;
+    if let Some(selected) = &selected {
+        overview.keep_only(selected, now);
+    }
+    let view = View {
+        all: arguments.all,
+        each_node: selected.is_some(),
+        past: arguments.since.is_some() || selected.is_some(),
+        now,
+    };
+    Output::new(fleet::page(&overview, &view).text(), &overview, 0)
+}
+
+fn from_reports(
+    context: &Context,
+    reports: &dyn Reports,
+    arguments: &Arguments,
+    list: Option<&str>,
+) -> Result<Found> {
+    ensure!(
+        arguments.since.is_none(),
+        "--since needs a hub's history, and Kubernetes has no hub"
+    );
+    let nodes = reports.reported_nodes(None)?;
+    let peers = Vec::from_iter(nodes.iter().map(|node| node.peer.clone()));
+    let selected = select(context, list, Some(&peers))?;
+    let overview = overview_of_reports(&nodes, context.now().wall, local_time());
+    Ok((overview, selected))
+}
+
+fn local_time() -> DateTime {
+    TimeZone::system().to_datetime(Timestamp::now())
+}
+
+/// The hub's latest review with what Slurm says now, or else whichever of the two there is.
+fn from_hub_and_slurm(context: &Context, arguments: &Arguments, list: Option<&str>) -> Result<Found> {
     let config = &context.config;
     let now = context.now().wall;
     let deadline = Instant::now() + config.probe.timeout / 2;
     let answer = context.scheduler().nodes(deadline);
     let nodes = answer.as_deref().map_err(ToString::to_string);
-    let selected = select(arguments.nodes.as_deref(), nodes.as_ref().ok().copied())?;
+    let selected = select(context, list, nodes.as_ref().ok().copied())?;
 
     let (review, hub) = match (Archive::check_is_here(config), &nodes) {
         (Ok(()), _) => {
@@ -69,8 +118,9 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
         jobs: jobs.unwrap_or_default(),
         maintenance: maintenance.flatten().unwrap_or_default(),
         config,
+        scheduler: context.installation.scheduler,
         now,
-        local_time: TimeZone::system().to_datetime(Timestamp::now()),
+        local_time: local_time(),
     };
     let mut overview = sources.overview();
     let unused = overview.unused_jobs.iter().flatten();
@@ -80,20 +130,11 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
     {
         overview.keep_running_jobs(&running);
     }
-    if let Some(selected) = &selected {
-        overview.keep_only(selected, now);
-    }
-    let view = View {
-        all: arguments.all,
-        each_node: selected.is_some(),
-        past: arguments.since.is_some() || selected.is_some(),
-        now,
-    };
-    Output::new(fleet::page(&overview, &view).text(), &overview, 0)
+    Ok((overview, selected))
 }
 
 /// The names in the admin's list. While Slurm does not answer, any name may be a node's.
-fn select(list: Option<&str>, nodes: Option<&[Peer]>) -> Result<Option<Vec<String>>> {
+fn select(context: &Context, list: Option<&str>, nodes: Option<&[Peer]>) -> Result<Option<Vec<String>>> {
     let Some(list) = list else {
         return Ok(None);
     };
@@ -102,7 +143,7 @@ fn select(list: Option<&str>, nodes: Option<&[Peer]>) -> Result<Option<Vec<Strin
         None => hostlist::expand(list)?,
     };
     let known = known.iter().map(String::as_str).collect();
-    Ok(Some(selection::select(Some(list), &known)?))
+    Ok(Some(selection::select(Some(list), &known, context.installation.scheduler)?))
 }
 
 /// The review says so if it is not up to date.

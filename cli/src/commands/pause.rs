@@ -11,18 +11,27 @@ use gpuvet_model::types::hostlist;
 use gpuvet_model::types::text::one_line;
 use serde::Serialize;
 
+use crate::node_list::Selector;
 use crate::output::Output;
 use crate::pause_json::PauseJson;
 use crate::source::parse_any_duration;
 
-/// The exit status where a node that lacks the order will not find it in Slurm either.
-const NOT_IN_SLURM: u8 = 1;
+/// The exit status where a node that lacks the order will not find it in the scheduler either.
+const NOT_IN_SCHEDULER: u8 = 1;
 
 #[derive(clap::Args)]
 pub struct Nodes {
     /// Only these nodes, such as n5 or 'n[001-040]'
     #[arg(long = "nodes", value_name = "LIST")]
     list: Option<String>,
+    #[command(flatten)]
+    selector: Selector,
+}
+
+impl Nodes {
+    fn list(&self, context: &Context) -> Result<Option<String>> {
+        self.selector.or_list(context, self.list.as_deref())
+    }
 }
 
 #[derive(clap::Args)]
@@ -55,15 +64,17 @@ struct PauseOutput<'a> {
 pub fn pause(context: &Context, arguments: Arguments) -> Result<Output> {
     let Arguments { nodes, span, note } = arguments;
     let new = NewPause { span, note };
-    output(&admin::pause(context, nodes.list.as_deref(), &new)?)
+    let change = admin::pause(context, nodes.list(context)?.as_deref(), &new)?;
+    output(context, &change)
 }
 
 /// Puts nodes back in the mode of their config.
 pub fn unpause(context: &Context, nodes: &Nodes) -> Result<Output> {
-    output(&admin::unpause(context, nodes.list.as_deref())?)
+    let change = admin::unpause(context, nodes.list(context)?.as_deref())?;
+    output(context, &change)
 }
 
-fn output(change: &PauseChange) -> Result<Output> {
+fn output(context: &Context, change: &PauseChange) -> Result<Output> {
     let json = PauseOutput {
         nodes: &change.nodes,
         pause: change.order.pause.as_ref().map(Into::into),
@@ -71,11 +82,11 @@ fn output(change: &PauseChange) -> Result<Output> {
         others_paused: &change.others_paused,
         slurm_error: change.not_in_scheduler.as_deref(),
     };
-    let status = json.slurm_error.map_or(0, |_| NOT_IN_SLURM);
-    Output::new(text(change), &json, status)
+    let status = json.slurm_error.map_or(0, |_| NOT_IN_SCHEDULER);
+    Output::new(text(change, context.installation.scheduler.title()), &json, status)
 }
 
-fn text(change: &PauseChange) -> String {
+fn text(change: &PauseChange, scheduler: &str) -> String {
     let nodes = hostlist::compress(&change.nodes);
     let mut lines = vec![
         match &change.order.pause {
@@ -86,9 +97,9 @@ fn text(change: &PauseChange) -> String {
     ];
     if let Some(why) = &change.not_in_scheduler {
         let why = one_line(why);
-        lines.push(format!("Slurm does not keep it, so run this again: {why}"));
+        lines.push(format!("{scheduler} does not keep it, so run this again: {why}"));
     } else if !change.reach.missed.is_empty() {
-        lines.push("Slurm keeps it for those, and each reads it before it next acts.".into());
+        lines.push(format!("{scheduler} keeps it for those, and each reads it before it next acts."));
     }
     if let Some(why) = &change.not_announced {
         lines.push(format!("No notification was sent: {}", one_line(why)));

@@ -35,6 +35,13 @@ pub struct Arguments {
     source: source::Arguments,
 }
 
+impl Arguments {
+    /// Whether it asks Slurm, for lack of a file.
+    pub fn asks_slurm(&self) -> bool {
+        self.outages.is_none()
+    }
+}
+
 /// Parses a share from 0 to 1. A number above 1 is a percentage even without its sign.
 fn parse_share(text: &str) -> Result<f64, &'static str> {
     const EXPECTED: &str = "expected a share such as 99%, 99.9 or 0.99";

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,29 +9,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use gpuvet_engine::hooks::Kind;
 use gpuvet_engine::outbox::{self, ToHub};
-use gpuvet_engine::pass::Scope;
-use gpuvet_engine::pass::inspect;
 use gpuvet_engine::watcher_client::message;
-use gpuvet_engine::{Context, job_socket, pause};
-use gpuvet_model::checks::kernel_log::Cursor;
+use gpuvet_engine::{Context, job_socket};
 use gpuvet_model::config::Config;
 use gpuvet_model::install::SiteFiles;
-use gpuvet_model::install::doctor::{Delivery, Facts, HookRuns, Problem, RecentJob, Report};
+use gpuvet_model::install::doctor::{Delivery, Facts, HookRuns, RecentJob, Report};
 use gpuvet_model::install::slurm_conf::Conf;
-use gpuvet_model::readings::gpu::{Driver, Gpu, Probe};
 use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::time::UnixTime;
-use gpuvet_node::case_store::CaseStore;
-use gpuvet_node::kernel_log::KernelLog;
-use gpuvet_node::store::Store;
 use gpuvet_os::clock;
 use gpuvet_scheduler::{Discover, Freshness};
 use gpuvet_slurm::{Commands, Slurm, Slurmd, conf};
-use rustix::fs::Access;
+
+use super::node::{LocalNode, check_readable, check_runnable};
 
 /// How long each question to Slurm may take.
 const SLURM_TIMEOUT: Duration = Duration::from_secs(15);
-const LEAST_FREE_BYTES: u64 = 1 << 20;
 /// One other node may have trouble of its own.
 const PEERS_TO_TRY: usize = 3;
 
@@ -48,24 +40,12 @@ pub fn examine(context: &Context) -> Result<Report> {
     let plugstack = conf::read_plugstack(&slurm_conf)?;
     let prefix = installation.prefix().display().to_string();
     let files = site_files(&prefix, config, &slurm_conf, &plugstack);
-    let asked = clock::monotonic();
-    let inspection = inspect(context, Scope::Sensors)?;
-    let (without_persistence, driver_took) = match &inspection.probe {
-        Some(Probe {
-            taken,
-            driver: Driver::Ready(devices),
-        }) if !devices.gpus.is_empty() => {
-            (without_persistence(&devices.gpus), Some(taken.since(asked)))
-        }
-        _ => (Vec::new(), None),
-    };
-    let load_test = super::load_test::can_run(context, &inspection);
-    let mut health = inspection.health;
+    let mut local = LocalNode::read(context)?;
 
     let slurm = Slurm::new(installation, config);
     let commands = Commands::new(installation, config);
     let node = context.scheduler().node(context.node(), deadline());
-    pause::anticipate(context, &mut health, node.as_ref().ok());
+    local.anticipate(context, node.as_ref().ok());
     // A slurmctld that has not told of this node is asked nothing more, since each question waits.
     let mut responding = None;
     let mut node_names = None;
@@ -87,9 +67,7 @@ pub fn examine(context: &Context) -> Result<Report> {
 
     let facts = Facts {
         files,
-        config_mistake: context.describe_config_mistake(),
-        pause: health.pause().cloned(),
-        node_name: context.node(),
+        local: local.facts(context),
         runs: hook_runs(context, jobs),
         helper: outcome(slurm.client().ready(deadline())),
         commands: outcome(commands.run("scontrol", &["--version"])),
@@ -104,20 +82,12 @@ pub fn examine(context: &Context) -> Result<Report> {
         jail: files
             .jail()
             .map(|jail| check_jail(jail, installation.prefix())),
-        kernel_log: check_kernel_log(&config.paths.kernel_log),
-        state: check_state(&config.paths.state),
-        evidence_is_in_memory: check_evidence(context),
-        site_checks: check_site_programs(config),
         programs: check_programs(installation.prefix()),
         watcher_is_stuck: job_socket::is_stuck(context),
-        findings: &health.findings(),
         expected_gpus: slurm
             .node_config_in(&slurm_conf, Freshness::Cached)
             .expected_gpus,
-        load_test,
-        gpus: &health.inventory(),
-        without_persistence,
-        driver_took,
+        gpus: &local.health.inventory(),
     };
     Ok(facts.diagnose())
 }
@@ -144,12 +114,6 @@ pub(super) fn site_files<'a>(
         read_script: &conf::read_script,
         exists: &|path| Path::new(path).exists(),
     }
-}
-
-/// The indices of those that say that persistence mode is off.
-fn without_persistence(gpus: &[Gpu]) -> Vec<u32> {
-    let is_off = |gpu: &&Gpu| gpu.persistence.value() == Some(false);
-    gpus.iter().filter(is_off).map(|gpu| gpu.id.index).collect()
 }
 
 fn deadline() -> Instant {
@@ -268,77 +232,3 @@ fn check_jail(jail: &str, prefix: &Path) -> Result<(), String> {
     check_programs(&Path::new(jail).join(relative_prefix))
 }
 
-/// Checks the programs of the site checks and of the site's hook, and its NCCL Inspector.
-fn check_site_programs(config: &Config) -> Result<(), String> {
-    let site_checks = config.site_check.iter().map(|check| &check.command);
-    for command in site_checks.chain([&config.notify.command]) {
-        if let Some(program) = command.first() {
-            check_runnable(program.as_ref())?;
-        }
-    }
-    config
-        .tools
-        .nccl_inspector
-        .as_deref()
-        .map_or(Ok(()), check_readable)
-}
-
-fn check_readable(file: &Path) -> Result<(), String> {
-    rustix::fs::access(file, Access::READ_OK)
-        .map_err(|error| format!("cannot read {}: {error}", file.display()))
-}
-
-fn check_runnable(program: &Path) -> Result<(), String> {
-    rustix::fs::access(program, Access::EXEC_OK)
-        .map_err(|error| format!("cannot run {}: {error}", program.display()))
-}
-
-fn check_evidence(context: &Context) -> Result<bool, String> {
-    let store = CaseStore::of(&context.config, context.node());
-    // The state's own check speaks for the default directory.
-    let is_shared = context.config.evidence.directory.is_some();
-    match store.names() {
-        Err(error) if is_shared && error.kind() != ErrorKind::PermissionDenied => {
-            Err(error.to_string())
-        }
-        _ => Ok(store.is_in_memory()),
-    }
-}
-
-fn check_kernel_log(path: &Path) -> Result<(), String> {
-    match KernelLog::open(path, Cursor::default()) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-    }
-}
-
-fn check_state(directory: &Path) -> Result<(), Problem> {
-    let cannot_use = format!("cannot use {}", directory.display());
-    let be_root = format!("run as root, and make {} writable", directory.display());
-
-    // gpuvet makes the directory at its first run.
-    let existing = directory
-        .ancestors()
-        .find(|path| path.exists())
-        .unwrap_or(directory);
-    if let Err(error) = rustix::fs::access(existing, Access::WRITE_OK) {
-        return Err(Problem::grave(format!("{cannot_use}: {error}"), be_root));
-    }
-    if is_full(existing) {
-        let what = format!("{cannot_use}: its disk is full");
-        return Err(Problem::grave(what, "make room on that disk"));
-    }
-    if let Err(error) = Store::peek(directory) {
-        let fix = error.advice(&Store::file(directory)).unwrap_or(be_root);
-        return Err(Problem::grave(format!("{cannot_use}: {error}"), fix));
-    }
-    Ok(())
-}
-
-fn is_full(path: &Path) -> bool {
-    let Ok(disk) = rustix::fs::statvfs(path) else {
-        return false;
-    };
-    // A file system in memory may have no size.
-    disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize < LEAST_FREE_BYTES
-}

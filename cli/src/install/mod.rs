@@ -2,4 +2,6 @@
 
 pub mod files;
 pub mod inspect;
+pub mod kubernetes;
 mod load_test;
+mod node;

@@ -9,13 +9,15 @@ use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::scheduler_copy::{FieldUpdate, SchedulerCopy};
 use gpuvet_model::health::selection;
 use gpuvet_model::messages::admin::{AdminRequest, Outcome, Outcomes};
+use gpuvet_model::messages::report::ReportedNode;
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::hostlist;
 use gpuvet_os::socket::our_uid;
-use gpuvet_scheduler::Connection;
+use gpuvet_scheduler::{Connection, Reports};
 
 use super::exchange::Exchange;
 use super::mailbox::Mailbox;
+use super::reported::ReportedNodes;
 use super::user::ROOT;
 use crate::{Context, pause};
 
@@ -32,6 +34,8 @@ pub struct Cluster<'a> {
     is_stale: bool,
     /// `None` until it has been tried, and then whether answers can come back.
     mailbox: Option<Option<Mailbox>>,
+    /// The same nodes with their reports, if the scheduler has those in place of messages.
+    reported: Option<ReportedNodes>,
 }
 
 impl<'a> Cluster<'a> {
@@ -43,8 +47,16 @@ impl<'a> Cluster<'a> {
             nodes: Vec::new(),
             is_stale: true,
             mailbox: None,
+            reported: None,
         };
-        cluster.refresh()?;
+        match cluster.scheduler.reports() {
+            Some(reports) => {
+                let reported = ReportedNodes::read(reports)?;
+                cluster.nodes = reported.peers();
+                cluster.reported = Some(reported);
+            }
+            None => cluster.refresh()?,
+        }
         Ok(cluster)
     }
 
@@ -76,6 +88,7 @@ impl<'a> Cluster<'a> {
             nodes,
             is_stale: false,
             mailbox: None,
+            reported: None,
         })
     }
 
@@ -92,8 +105,29 @@ impl<'a> Cluster<'a> {
     /// Whether this user may change and ask nodes. This only makes for a clear error: the scheduler
     /// and each node check for themselves.
     pub fn is_for_admin(&mut self) -> Result<bool> {
+        if self.reports().is_some() {
+            return Ok(true);
+        }
         let deadline = self.deadline();
         Ok(our_uid() == ROOT || our_uid() == self.scheduler.own_user(deadline)?)
+    }
+
+    /// What the scheduler has in place of messages, if it carries none.
+    pub(super) fn reports(&self) -> Option<&dyn Reports> {
+        self.scheduler.reports()
+    }
+
+    /// One node with its report, if the scheduler has reports.
+    pub(super) fn reported(&self, name: &str) -> Option<&ReportedNode> {
+        self.reported.as_ref()?.get(name)
+    }
+
+    /// The person who gives the command, if the scheduler has its own names for people.
+    pub(super) fn user(&self) -> Result<Option<String>> {
+        match self.reports().map(Reports::user) {
+            Some(Err(error)) if error.is_unreachable() => Err(error.into()),
+            answer => Ok(answer.and_then(Result::ok)),
+        }
     }
 
     /// All of them, sorted by name.
@@ -117,18 +151,43 @@ impl<'a> Cluster<'a> {
         pause::mode_before_acting(self.context, self.scheduler.as_mut())
     }
 
-    /// The names in an admin's list, or with no list those of all nodes.
+    /// The names in an admin's list, or with no list those of all nodes that gpuvet may be on.
     pub fn select(&self, list: Option<&str>) -> Result<Vec<String>> {
+        let is_meant = |name: &&str| {
+            list.is_some() || self.reported(name).is_none_or(ReportedNode::is_guarded)
+        };
         let all = self.nodes.iter().map(|node| node.name.as_str());
-        Ok(selection::select(list, &all.collect())?)
+        let scheduler = self.context.installation.scheduler;
+        Ok(selection::select(list, &all.filter(is_meant).collect(), scheduler)?)
+    }
+
+    /// The names of all nodes.
+    pub(super) fn names(&self) -> Vec<String> {
+        self.nodes.iter().map(|node| node.name.clone()).collect()
+    }
+
+    /// Fails unless this user may change these nodes, where that is for the scheduler to say. An
+    /// agent's account may change its own node, so another is tried if there is one.
+    pub(super) fn ensure_may_change(&self, nodes: &[String]) -> Result<()> {
+        let Some(reports) = self.reports() else {
+            return Ok(());
+        };
+        let another = nodes.iter().find(|name| *name != self.context.node());
+        let tried = another.or(nodes.first());
+        Ok(reports.try_change(tried.context("no node has GPUs or an agent")?)?)
     }
 
     /// Changes the scheduler's copy of each of `nodes`, with one call for each text that results.
     pub fn update_copies(
         &mut self,
         nodes: &[String],
-        change: impl Fn(&str, &mut SchedulerCopy),
+        change: impl Fn(&str, &mut SchedulerCopy) + Sync,
     ) -> Result<()> {
+        if let (Some(reported), Some(reports)) = (&mut self.reported, self.scheduler.reports()) {
+            let written = reported.update_copies(reports, nodes, &change);
+            self.nodes = reported.peers();
+            return written;
+        }
         self.refresh()?;
         let mut updates: BTreeMap<FieldUpdate, Vec<usize>> = BTreeMap::new();
         for at in nodes.iter().filter_map(|name| position(&self.nodes, name)) {
@@ -166,9 +225,14 @@ impl<'a> Cluster<'a> {
     }
 
     /// Sends a request to each of `nodes`, and waits for them all until one deadline. The
-    /// scheduler's controller has no part in it.
+    /// scheduler's controller has no part in it. With no messages, it waits for the nodes to take
+    /// what has been written to their copies.
     pub fn ask(&mut self, nodes: &[String], request: &AdminRequest) -> Outcomes {
-        self.ask_within(nodes, request, self.wait_for_nodes())
+        let timeout = self.wait_for_nodes();
+        if let (Some(reported), Some(reports)) = (&mut self.reported, self.scheduler.reports()) {
+            return reported.wait_for(self.context, reports, nodes, request, timeout);
+        }
+        self.ask_within(nodes, request, timeout)
     }
 
     /// As [`Self::ask`], for a command that has less time left.

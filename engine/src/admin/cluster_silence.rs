@@ -13,7 +13,9 @@ use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::health::silence::CLUSTER_IDS;
 use gpuvet_model::messages::admin::{AdminAnswer, AdminRequest, Outcome};
 use gpuvet_model::messages::reach::Reach;
+use gpuvet_model::types::text::one_line;
 
+use super::report::is_beside_agent;
 use super::{Cluster, silence};
 use crate::Context;
 
@@ -33,6 +35,9 @@ pub struct SilenceChange {
 /// Whether this host has silences of its own. A head node, a login node and a host that is a node
 /// only so that it can be the hub have none.
 pub fn is_compute_node(context: &Context) -> bool {
+    if context.scheduler().reports().is_some() {
+        return is_beside_agent(context);
+    }
     if context.has_gpus() {
         return true;
     }
@@ -65,6 +70,8 @@ pub fn add(context: &Context, list: Option<&str>, new: NewSilence) -> Result<Sil
     let mut silence = new.resolve_for_cluster(now)?;
     let mut cluster = Cluster::open(context)?;
     let nodes = cluster.select(list)?;
+    cluster.ensure_may_change(&nodes)?;
+    silence.author = cluster.user()?.as_deref().map(one_line).or(silence.author);
     cluster_silences::ensure_room(&chosen(&cluster, &nodes), now)?;
     silence.id = cluster_silences::free_id(cluster.nodes(), fastrand::u32(CLUSTER_IDS));
     silence.make_for(&nodes);
@@ -99,6 +106,7 @@ pub fn remove(context: &Context, list: Option<&str>, id: u32) -> Result<SilenceC
     let changed = cluster_silences::to_remove(&among, id, list, now)?;
     let ends = cluster_silences::ends_by_node(&among, &changed);
     let nodes: Vec<String> = ends.keys().cloned().collect();
+    cluster.ensure_may_change(&nodes)?;
     let ended = changed.iter().map(|it| it.silence.ended()).collect();
 
     // If this fails, the next write makes up for it or says why not.

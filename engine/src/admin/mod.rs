@@ -9,6 +9,8 @@ mod mailbox;
 mod pause;
 mod pause_notice;
 pub mod remote;
+mod report;
+mod reported;
 pub mod silence;
 mod user;
 mod why;
@@ -22,6 +24,7 @@ use crate::{Context, cases, live, notify, state, timings};
 pub use cluster::Cluster;
 pub use envelope::{link_hook_socket, socket};
 pub use pause::{PauseChange, pause, unpause};
+pub use report::{is_beside_agent, report};
 pub use user::{ROOT, author};
 pub use why::why;
 

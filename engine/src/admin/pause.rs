@@ -6,11 +6,12 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use gpuvet_model::health::new_pause::{NewPause, PresentOrders};
+use gpuvet_model::health::new_pause::{Delivery, NewPause, PresentOrders};
 use gpuvet_model::health::pause::PauseOrder;
 use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::messages::admin::{AdminRequest, Outcomes};
 use gpuvet_model::messages::reach::Reach;
+use gpuvet_model::types::text::one_line;
 
 use super::pause_notice::announce;
 use super::{Cluster, author};
@@ -35,13 +36,14 @@ pub struct PauseChange {
 
 /// Pauses the nodes of the list, or else all. If it fails, it has changed nothing.
 pub fn pause(context: &Context, list: Option<&str>, new: &NewPause) -> Result<PauseChange> {
-    let pause = new.resolve(&author(), context.now().wall)?;
+    let mut pause = new.resolve("", context.now().wall)?;
     let mut command = Command::open(context, list)?;
+    pause.author = one_line(&command.author()?);
     let order = (command.present).order_to_pause(fastrand::u32(..), pause, list.is_none());
     let exception = command.present.exception(context.now().wall);
     let Command { cluster, nodes, .. } = &mut command;
 
-    let all = cluster.select(None)?;
+    let all = cluster.names();
     let write = |name: &str, copy: &mut SchedulerCopy| {
         copy.order = match nodes.binary_search_by_key(&name, String::as_str) {
             Ok(_) => Some(order.clone()),
@@ -59,7 +61,7 @@ pub fn pause(context: &Context, list: Option<&str>, new: &NewPause) -> Result<Pa
 pub fn unpause(context: &Context, list: Option<&str>) -> Result<PauseChange> {
     let mut command = Command::open(context, list)?;
     let now = context.now().wall;
-    let order = (command.present).order_to_unpause(fastrand::u32(..), &author(), now);
+    let order = (command.present).order_to_unpause(fastrand::u32(..), &command.author()?, now);
     let Command { cluster, nodes, .. } = &mut command;
 
     // If this fails, the next write makes up for it or says why not.
@@ -97,6 +99,7 @@ impl<'a> Command<'a> {
         let began = Instant::now();
         let cluster = Cluster::open(context)?;
         let nodes = cluster.select(list)?;
+        cluster.ensure_may_change(&nodes)?;
         Ok(Self {
             context,
             present: PresentOrders::of(cluster.nodes(), &nodes),
@@ -106,12 +109,21 @@ impl<'a> Command<'a> {
         })
     }
 
+    fn author(&self) -> Result<String> {
+        Ok(self.cluster.user()?.unwrap_or_else(author))
+    }
+
     /// Every copy is looked at, since an exception on another node may have lost its point.
     fn settle_copies(&mut self, end: &PauseOrder, outcomes: &Outcomes) -> Result<()> {
-        let all = self.cluster.select(None)?;
+        let all = self.cluster.names();
+        // A report does not say whether the node has the end on its disk. It removes that itself.
+        let is_by_report = self.cluster.reports().is_some();
         self.cluster.update_copies(&all, |name, copy| {
             let copied = copy.order.take();
-            let delivery = outcomes.get(name).map(Into::into);
+            let delivery = outcomes.get(name).map(|outcome| match outcome.into() {
+                Delivery::Confirmed if is_by_report => Delivery::Unconfirmed,
+                delivery => delivery,
+            });
             copy.order = self.present.after_unpause(end, copied, delivery);
         })
     }

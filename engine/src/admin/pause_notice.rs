@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::pause::PauseOrder;
 use gpuvet_model::messages::admin::{AdminRequest, Outcome, Outcomes};
 use gpuvet_model::messages::grouping::choose_collectors;
@@ -43,11 +42,17 @@ pub fn announce(
         pause_end: PauseEnd::of(order, &hostlist),
     };
 
+    if let Some(reports) = cluster.reports()
+        && let Some(node) = node_with_hook(context, cluster, outcomes)
+    {
+        return Ok(reports.leave_notice(node, order.id, &request)?);
+    }
+
     let allowed = context.config.probe.timeout.mul_f64(0.9);
     let time_left = || allowed.saturating_sub(began.elapsed()).max(LEAST_TIME);
     let deadline = Instant::now() + time_left();
     let mut trouble = None;
-    for node in nodes_to_try(context, cluster.nodes(), outcomes) {
+    for node in nodes_to_try(context, cluster, outcomes) {
         let timeout = deadline.saturating_duration_since(Instant::now());
         for (node, outcome) in cluster.ask_within(&[node], &request, timeout) {
             match outcome {
@@ -73,12 +78,31 @@ pub fn announce(
     }
 }
 
+/// A node whose report says that it has a hook, if possible one that has just taken the order.
+fn node_with_hook<'a>(
+    context: &Context,
+    cluster: &'a Cluster,
+    outcomes: &'a Outcomes,
+) -> Option<&'a String> {
+    let now = context.now().wall;
+    let has_hook = |name: &&String| {
+        let report = cluster.reported(name).map(|node| node.present_report(now));
+        matches!(report, Some(Ok(report)) if report.has_hook)
+    };
+    let has_answered = |name: &&String| matches!(outcomes.get(*name), Some(Outcome::Answered(_)));
+    let all = cluster.nodes().iter().map(|node| &node.name);
+    outcomes.keys().filter(has_answered).chain(all).find(has_hook)
+}
+
 /// A GPU node is the surest to have a hook that works, and one that the command has just reached
 /// will not keep it waiting.
-fn nodes_to_try(context: &Context, nodes: &[Peer], outcomes: &Outcomes) -> Vec<String> {
+fn nodes_to_try(context: &Context, cluster: &Cluster, outcomes: &Outcomes) -> Vec<String> {
+    if cluster.reports().is_some() {
+        return Vec::new();
+    }
     let mut reached = Vec::new();
     let mut others = Vec::new();
-    for node in nodes {
+    for node in cluster.nodes() {
         match outcomes.get(&node.name) {
             Some(Outcome::Answered(_) | Outcome::Delivered) => reached.push(node.clone()),
             None if node.state.responding => others.push(node.clone()),

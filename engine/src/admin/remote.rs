@@ -70,5 +70,5 @@ fn send_reply(context: &Context, to: &ReplyAddress, answer: Result<AdminAnswer>)
     };
     let json = serde_json::to_string(&reply)?;
     let mut scheduler = context.scheduler();
-    Ok(scheduler.send(&to.node, &to.socket, json, scheduler_deadline())?)
+    Ok(scheduler.transport()?.send(&to.node, &to.socket, json, scheduler_deadline())?)
 }

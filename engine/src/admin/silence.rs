@@ -72,12 +72,10 @@ pub fn remove(context: &Context, id: u32) -> Result<SilenceAnswer> {
 pub(super) fn take(context: &Context, silence: &Silence) -> Result<AdminAnswer> {
     let lacks_gpu = state::update_silences(context, |health| {
         health.take_silence(silence);
-        Ok(!health.inventory().is_empty() && health.gpu_named_by(silence).is_none())
+        Ok(health.lacks_gpu_of(silence))
     })?;
-    match &silence.gpu_name {
-        Some(name) if lacks_gpu => bail!("no {name} has answered there"),
-        _ => Ok(AdminAnswer::SilenceTaken),
-    }
+    ensure!(!lacks_gpu, silence.refusal());
+    Ok(AdminAnswer::SilenceTaken)
 }
 
 /// Ends silences for another host, likewise.

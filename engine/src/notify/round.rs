@@ -165,7 +165,7 @@ impl<'a> Round<'a> {
         if let Some(present) = member.collector() {
             return Some(present.into());
         }
-        if !context.config.notify.group {
+        if !context.config.notify.group || context.scheduler().transport().is_err() {
             return None;
         }
         let collectors = &mut self.state.collectors;
@@ -264,7 +264,7 @@ fn send(context: &Context, nodes: &str, message: &NoticeMessage) -> Result<()> {
     let json = serde_json::to_string(message)?;
     let socket = context.runtime(SOCKET);
     let deadline = Instant::now() + CALL_TIMEOUT;
-    Ok(context.scheduler().send(nodes, &socket, json, deadline)?)
+    Ok(context.scheduler().transport()?.send(nodes, &socket, json, deadline)?)
 }
 
 /// Returns whether that was the last try.

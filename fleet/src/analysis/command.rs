@@ -1,5 +1,6 @@
 //! The commands that `gpuvet fleet` tells an admin to type.
 
+use gpuvet_model::messages::AgentPod;
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::id::GpuUuid;
 
@@ -27,9 +28,21 @@ pub(super) enum Command {
     Cases,
 }
 
+/// The programs that a line is made of.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Tools {
+    /// Slurm's commands, and ssh.
+    Slurm,
+    /// kubectl, with the pod of the node's agent if it has one.
+    Kubectl(Option<AgentPod>),
+}
+
 impl Command {
     /// Whether one line does it for any number of nodes.
-    pub fn takes_a_list(&self) -> bool {
+    pub fn takes_a_list(&self, tools: &Tools) -> bool {
+        if let Tools::Kubectl(_) = tools {
+            return matches!(self, Self::Why | Self::Doctor | Self::Unpause);
+        }
         matches!(
             self,
             Self::Why
@@ -44,7 +57,39 @@ impl Command {
     }
 
     /// The line for a shell. Unless it [takes a list](Self::takes_a_list), there is one node.
-    pub fn line(&self, nodes: &[&str]) -> String {
+    pub fn line(&self, nodes: &[&str], tools: &Tools) -> String {
+        match tools {
+            Tools::Slurm => self.with_slurm(nodes),
+            Tools::Kubectl(pod) => self.with_kubectl(nodes, pod.as_ref()),
+        }
+    }
+
+    fn with_kubectl(&self, nodes: &[&str], pod: Option<&AgentPod>) -> String {
+        let node = quoted(&nodes.join(" "));
+        let exec = pod.and_then(AgentPod::exec);
+        let on_node = exec.clone().unwrap_or_else(|| format!("ssh {node}"));
+        match self {
+            Self::Doctor => "gpuvet doctor".into(),
+            Self::ShowNode | Self::Reasons => format!("kubectl describe node {node}"),
+            Self::Jobs | Self::FailedJobs => {
+                format!("kubectl get pods -A --field-selector spec.nodeName={node}")
+            }
+            Self::Reboot => format!("kubectl drain {node} --ignore-daemonsets && ssh {node} reboot"),
+            Self::TestAndResume => {
+                format!("{on_node} gpuvet diag --level standard && kubectl uncordon {node}")
+            }
+            Self::Reset(gpu) if exec.is_some() => {
+                format!("{on_node} gpuvet detach -- nvidia-smi --gpu-reset -i {}", quoted(gpu))
+            }
+            Self::Cases | Self::Rma(_) => format!("{on_node} {}", self.with_slurm(nodes)),
+            // These have nothing of Slurm's.
+            Self::Why | Self::WhyOnNode | Self::Unpause | Self::Reset(_) | Self::Gpu(_) => {
+                self.with_slurm(nodes)
+            }
+        }
+    }
+
+    fn with_slurm(&self, nodes: &[&str]) -> String {
         let nodes = quoted(&hostlist::compress(nodes));
         match self {
             Self::Why => format!("gpuvet why {nodes}"),

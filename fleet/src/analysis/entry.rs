@@ -1,12 +1,13 @@
 //! An item that needs attention with its next step, and the groups of those that have one cause.
 
 use gpuvet_model::health::reason::ParsedReason;
+use gpuvet_model::messages::AgentPod;
 use gpuvet_model::readings::scheduler::OUR_PREFIX;
 use gpuvet_model::types::time::UnixTime;
 use serde::Serialize;
 
 use super::attention::{AttentionItem, Concern};
-use super::command::Command;
+use super::command::{Command, Tools};
 use super::grouping;
 use super::wait::{Wait, WaitKind};
 
@@ -25,16 +26,26 @@ pub struct Entry {
     pub next: Option<String>,
     #[serde(skip)]
     command: Option<Command>,
+    #[serde(skip)]
+    tools: Tools,
 }
 
 impl Entry {
     pub(super) fn new(item: AttentionItem, waits_for: Vec<Wait>, command: Option<Command>) -> Self {
         Self {
-            next: command.as_ref().map(|it| it.line(&[&item.subject])),
+            next: command.as_ref().map(|it| it.line(&[&item.subject], &Tools::Slurm)),
             item,
             waits_for,
             command,
+            tools: Tools::Slurm,
         }
+    }
+
+    /// Has its command use kubectl, and this pod for what must run on the node.
+    pub(super) fn use_kubectl(&mut self, pod: Option<&AgentPod>) {
+        self.tools = Tools::Kubectl(pod.cloned());
+        let line = |command: &Command| command.line(&[&self.item.subject], &self.tools);
+        self.next = self.command.as_ref().map(line);
     }
 
     /// The nodes that it is about. For a rack or the hub, that is its name.
@@ -136,11 +147,12 @@ impl<'a> Group<'a> {
     ///
     /// With `may_sample`, a few nodes stand for all in a `gpuvet why` that would be long.
     pub fn commands(&self, may_sample: bool) -> Vec<String> {
-        if let Some(command) = self.first().command.as_ref().filter(|it| it.takes_a_list()) {
+        let Entry { command, tools, .. } = self.first();
+        if let Some(command) = command.as_ref().filter(|it| it.takes_a_list(tools)) {
             let nodes = self.nodes();
-            let line = command.line(&nodes);
+            let line = command.line(&nodes, tools);
             if may_sample && *command == Command::Why && line.len() > LONGEST_WHY {
-                return vec![command.line(&nodes[..SAMPLE.min(nodes.len())])];
+                return vec![command.line(&nodes[..SAMPLE.min(nodes.len())], tools)];
             }
             return vec![line];
         }

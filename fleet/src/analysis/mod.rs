@@ -27,6 +27,7 @@ mod partitions;
 mod period;
 mod racks;
 mod replay;
+mod reported;
 mod review;
 mod running_jobs;
 mod timeline;
@@ -49,6 +50,7 @@ pub use overview::{FromHub, Overview, Sources, is_out, needs_replay, troubled_no
 pub use period::{Period, PeriodBuilder};
 pub use racks::{Racks, racks};
 pub use replay::replay;
+pub use reported::overview_of_reports;
 pub use review::{ConfiguredModes, FleetSnapshot, Review};
 pub use timeline::{Span, SpanKind, Timeline};
 pub use unused_jobs::UnusedJob;

@@ -7,6 +7,7 @@ use gpuvet_model::health::pause::Pause;
 use gpuvet_model::health::reason::ParsedReason;
 use gpuvet_model::health::repair::{BetterTime, RepairPolicy, RepairStatus};
 use gpuvet_model::readings::scheduler::{Power, SchedulerNode};
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::severity::{Remedy, Severity};
 use gpuvet_model::types::time::UnixTime;
 use jiff::civil::DateTime;
@@ -44,6 +45,7 @@ pub(super) struct Case<'a> {
     pub gpu_is_to_go_back: bool,
     /// The command that gets its evidence from this host.
     pub why: Command,
+    pub scheduler: SchedulerKind,
     pub now: UnixTime,
     pub local_time: DateTime,
 }
@@ -66,7 +68,11 @@ impl Case<'_> {
             None => Command::Reasons,
         };
         let step = self.reboot_under_way().unwrap_or_else(|| {
-            self.once_empty([person("to resume it, since the reason is not gpuvet's")])
+            let is_only_unready = self.scheduler == SchedulerKind::Kubernetes && !self.state.drained;
+            if is_only_unready {
+                return self.only(person("to find out why it is not ready"));
+            }
+            self.once_empty([self.resume("to", "since the reason is not gpuvet's")])
         });
         NextStep { command, ..step }
     }
@@ -129,7 +135,7 @@ impl Case<'_> {
     }
 
     fn reboot_under_way(&self) -> Option<NextStep> {
-        let reboot = Wait::new(WaitKind::Reboot, "its reboot by Slurm");
+        let reboot = Wait::new(WaitKind::Reboot, format!("its reboot by {}", self.scheduler.title()));
         self.state.rebooting.then(|| self.once_empty([reboot]))
     }
 
@@ -155,7 +161,7 @@ impl Case<'_> {
 
     fn mended(&self, reason: &ParsedReason) -> NextStep {
         if self.observes {
-            let wait = person("to test and resume it, since gpuvet only observes");
+            let wait = self.resume("to test and", "since gpuvet only observes");
             return self.by_person(wait, Command::TestAndResume);
         }
         let blocks_return = |finding: &&Finding| {
@@ -176,7 +182,7 @@ impl Case<'_> {
         // Without a record of the fault, gpuvet cannot tell that the service was done.
         let may_be_lost = reason.remedy == Remedy::Service && self.pause.is_none();
         if may_be_lost && self.repair_status().is_some_and(|it| !it.test_is_due) {
-            return self.only(person("to resume it, unless a test is about to begin"));
+            return self.only(self.resume("to", "unless a test is about to begin"));
         }
         if reason.asks_for_test() && self.policy().has_gate {
             return self.by_gpuvet(vec![load_test()]);
@@ -226,6 +232,9 @@ impl Case<'_> {
         }
         match gpu {
             Some(gpu) => self.by_person(person("to reset the GPU"), Command::Reset(gpu)),
+            None if self.scheduler == SchedulerKind::Kubernetes => {
+                self.by_person(person("to reboot it"), Command::Reboot)
+            }
             // Slurm itself holds the reboot until the jobs have ended.
             None => NextStep {
                 command: Command::Reboot,
@@ -238,7 +247,11 @@ impl Case<'_> {
     fn possible_reboot(&self, remedy: Remedy) -> Option<Wait> {
         let (started, reason_time) = (self.state.slurmd_started, self.state.reason_time);
         if let Some(reported) = self.record.findings_as_of() {
-            let wait = Wait::new(WaitKind::Check, "its first report since slurmd started");
+            let text = match self.scheduler {
+                SchedulerKind::Slurm => "its first report since slurmd started",
+                SchedulerKind::Kubernetes => "its first report since it restarted",
+            };
+            let wait = Wait::new(WaitKind::Check, text);
             return (started > reported.max(reason_time)).then_some(wait);
         }
         // The reason is written again after a reboot, so its time does not tell which came first.
@@ -315,6 +328,12 @@ impl Case<'_> {
         status.repair.as_ref()
     }
 
+    /// Such as "a person, to resume it, since …".
+    fn resume(&self, before: &str, after: &str) -> Wait {
+        let resume = self.scheduler.resume_verb();
+        person(&format!("{before} {resume} it, {after}"))
+    }
+
     fn only(&self, wait: Wait) -> NextStep {
         NextStep {
             waits: vec![wait],
@@ -325,7 +344,11 @@ impl Case<'_> {
     fn once_empty(&self, then: impl IntoIterator<Item = Wait>) -> NextStep {
         let mut waits = self.jobs.clone();
         if self.state.busy && waits.is_empty() {
-            waits.push(Wait::new(WaitKind::Job, "its jobs to end"));
+            let text = match self.scheduler {
+                SchedulerKind::Slurm => "its jobs to end",
+                SchedulerKind::Kubernetes => "its GPU pods to end",
+            };
+            waits.push(Wait::new(WaitKind::Job, text));
         }
         waits.extend(then);
         NextStep {

@@ -7,6 +7,7 @@ use gpuvet_model::config::Config;
 use gpuvet_model::health::reason::ParsedReason;
 use gpuvet_model::messages::Status;
 use gpuvet_model::readings::scheduler::OUR_PREFIX;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::severity::Severity;
 use gpuvet_model::types::time::{UnixTime, describe};
 
@@ -132,7 +133,7 @@ pub(super) enum KeptBy {
     Pause,
     ObserveMode,
     Budget,
-    Nothing,
+    Nothing(SchedulerKind),
 }
 
 impl KeptBy {
@@ -141,7 +142,7 @@ impl KeptBy {
             Some(status) if status.pause.is_some() => Self::Pause,
             Some(status) if status.observing => Self::ObserveMode,
             Some(status) if status.withheld => Self::Budget,
-            _ => Self::Nothing,
+            _ => Self::Nothing(SchedulerKind::Slurm),
         }
     }
 
@@ -150,7 +151,8 @@ impl KeptBy {
             Self::Pause => "it is paused",
             Self::ObserveMode => "it is in observe mode",
             Self::Budget => "the drain budget is spent",
-            Self::Nothing => "Slurm does not show it drained",
+            Self::Nothing(SchedulerKind::Slurm) => "Slurm does not show it drained",
+            Self::Nothing(SchedulerKind::Kubernetes) => "it is not cordoned",
         };
         AttentionItem::new(Concern::FaultyInService, node, format!("{fault}; {why}"))
     }

@@ -5,6 +5,7 @@ mod gpu_record;
 mod node_event;
 mod node_record;
 mod observing;
+mod of_report;
 mod recent_readings;
 mod versions;
 

@@ -9,6 +9,7 @@ pub mod drain;
 pub mod drill;
 pub mod explain;
 pub mod failed_jobs;
+pub mod kubernetes_words;
 pub mod late_joiner;
 pub mod ledger;
 pub mod left_by;

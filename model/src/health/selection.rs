@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::readings::scheduler::{Power, SchedulerNode};
 use crate::types::hostlist::{self, BadHostlist};
+use crate::types::scheduler_kind::SchedulerKind;
 
 /// Why a message has not reached a node that is dead.
 pub const NO_SLURMD: &str = "its slurmd does not answer";
@@ -18,12 +19,12 @@ pub enum BadSelection {
     #[error("the list of nodes is empty")]
     Empty,
     /// The names that the cluster lacks, as a list.
-    #[error("Slurm knows no node {0}")]
-    Unknown(String),
+    #[error("{} knows no node {1}", .0.title())]
+    Unknown(SchedulerKind, String),
 }
 
 /// The names in the list, sorted and each once. With no list, all that are `known`.
-pub fn select(list: Option<&str>, known: &BTreeSet<&str>) -> Result<Vec<String>, BadSelection> {
+pub fn select(list: Option<&str>, known: &BTreeSet<&str>, scheduler: SchedulerKind) -> Result<Vec<String>, BadSelection> {
     let Some(list) = list else {
         return Ok(known.iter().map(|&name| name.into()).collect());
     };
@@ -34,7 +35,7 @@ pub fn select(list: Option<&str>, known: &BTreeSet<&str>) -> Result<Vec<String>,
     let unknown = names.iter().filter(|name| !known.contains(name.as_str()));
     match hostlist::compress(unknown) {
         unknown if unknown.is_empty() => Ok(Vec::from_iter(names)),
-        unknown => Err(BadSelection::Unknown(unknown)),
+        unknown => Err(BadSelection::Unknown(scheduler, unknown)),
     }
 }
 
@@ -53,7 +54,7 @@ mod tests {
     use super::*;
 
     fn selected(list: Option<&str>) -> Result<String, String> {
-        let names = select(list, &["n1", "n2", "n3"].into());
+        let names = select(list, &["n1", "n2", "n3"].into(), SchedulerKind::Slurm);
         names.map(|it| it.join(" ")).map_err(|it| it.to_string())
     }
 

@@ -140,6 +140,11 @@ impl Silence {
         self.gpu_name.as_deref().or(gpu).or(self.part.as_deref())
     }
 
+    /// Why a node that lacks its GPU refuses it.
+    pub fn refusal(&self) -> String {
+        format!("no {} has answered there", self.device().unwrap_or("GPU"))
+    }
+
     /// Its number and its note, for the findings that it covers.
     pub fn describe(&self) -> String {
         format!("silence {}: {}", self.id, self.note)

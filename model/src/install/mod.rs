@@ -1,4 +1,4 @@
-//! Slurm's config files, and whether they have gpuvet installed rightly.
+//! Slurm's config files, and whether a site has gpuvet installed rightly.
 //!
 //! [`setup`] plans the changes that a site's files need, and [`doctor`] finds what is still wrong.
 

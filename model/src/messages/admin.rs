@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::PauseEnd;
+use super::agent_pod::AgentPod;
 use super::cases::{CaseAnswer, CaseRequest};
 use crate::health::cap::Cap;
 use crate::health::explain::Explanation;
@@ -23,6 +24,7 @@ use crate::live::{HangReport, NodeView, Question};
 use crate::readings::scheduler::SchedulerNode;
 use crate::timings::NodeTimings;
 use crate::types::id::JobId;
+use crate::types::scheduler_kind::SchedulerKind;
 use crate::types::time::UnixTime;
 
 /// A question to a node, or a change to what it remembers.
@@ -179,12 +181,30 @@ pub struct WhyAnswer {
     pub pause: Option<Pause>,
     /// What the node says.
     pub evidence: Result<NodeEvidence, NoEvidence>,
+    /// `None` unless that is from its last report.
+    pub published: Option<Published>,
+    /// Whose words to tell it in.
+    pub kind: SchedulerKind,
+}
+
+/// The report that a node's evidence is from.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Published {
+    /// When it was made.
+    pub at: UnixTime,
+    /// Why it may be out of date.
+    pub doubt: Option<String>,
+    /// Some findings did not fit.
+    pub is_cut: bool,
+    /// The pod of the agent that made it.
+    pub pod: Option<AgentPod>,
 }
 
 impl WhyAnswer {
-    /// Whether the node was asked, and gave no evidence.
+    /// Whether the node was asked, and gave no present evidence.
     pub fn is_silent(&self) -> bool {
-        matches!(self.evidence, Err(NoEvidence::Silent(_)))
+        let is_outdated = self.published.as_ref().is_some_and(|it| it.doubt.is_some());
+        is_outdated || matches!(self.evidence, Err(NoEvidence::Silent(_)))
     }
 }
 

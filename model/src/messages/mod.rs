@@ -1,6 +1,7 @@
 //! What a node tells other programs: the hub, other nodes, the site's hook and an admin's commands.
 
 pub mod admin;
+mod agent_pod;
 pub mod cases;
 mod finished_job;
 pub mod grouping;
@@ -10,8 +11,10 @@ mod notice;
 mod outage;
 mod pause_end;
 pub mod reach;
+pub mod report;
 mod status;
 
+pub use agent_pod::AgentPod;
 pub use finished_job::{Cost, FinishedJob};
 pub use history::{HistoryEvent, HistoryKind, HubMessage, Place, TestResult};
 pub use installation::{DEFAULT_CONFIG, Installation, JOBS_DIRECTORY, prefix_of};

@@ -26,6 +26,14 @@ impl SchedulerKind {
         }
     }
 
+    /// What an admin does to put a drained node back in service, as a verb.
+    pub fn resume_verb(self) -> &'static str {
+        match self {
+            Self::Slurm => "resume",
+            Self::Kubernetes => "uncordon",
+        }
+    }
+
     /// The environment variable that tells a program which node it is on.
     pub fn node_variable(self) -> &'static str {
         match self {

@@ -161,6 +161,7 @@ impl Round<'_> {
             let deadline = scheduler_deadline();
             let sent = self
                 .scheduler
+                .transport()?
                 .send(&node, &socket, message.clone(), deadline);
             let Err(error) = sent else {
                 return Ok(());

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Act on the result: drain the node if it fails, and count a pass towards its return
     #[arg(long)]
     record: bool,
-    /// Test the fabric between these idle nodes, in pairs, and find which are at fault
+    /// On Slurm: test the fabric between these idle nodes, in pairs, and find which are at fault
     #[arg(long, value_name = "LIST", conflicts_with_all = ["level", "dcgm", "record"])]
     nodes: Option<String>,
     /// For gpuvet's own runs.
@@ -42,6 +42,11 @@ enum OwnPurpose {
 }
 
 impl Arguments {
+    /// Whether it tests the fabric between nodes, and not this node.
+    pub fn is_for_pairs(&self) -> bool {
+        self.nodes.is_some()
+    }
+
     fn purpose(&self) -> Purpose<'static> {
         match self.purpose {
             Some(OwnPurpose::Gate) => Purpose::Gate,

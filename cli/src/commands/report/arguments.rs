@@ -58,6 +58,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Whether it asks Slurm, for lack of a file.
+    pub fn asks_slurm(&self) -> bool {
+        self.sacct.is_none()
+    }
+
     pub(super) fn node_size(&self) -> Option<NodeSize> {
         Some(NodeSize {
             gpus: self.node_gpus?,

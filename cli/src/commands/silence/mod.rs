@@ -14,6 +14,7 @@ use gpuvet_model::health::new_silence::{LONGEST_NOTE, NewSilence};
 use gpuvet_model::health::silence::CLUSTER_IDS;
 use gpuvet_model::types::spelling::nearest;
 
+use crate::node_list::Selector;
 use crate::output::Output;
 use crate::source::parse_any_duration;
 pub use print::{SilenceJson, silences_table};
@@ -29,8 +30,10 @@ pub enum Command {
         /// As `gpuvet silence list` shows it
         id: u32,
         /// Only on these nodes, such as n5 or 'n[001-040]'
-        #[arg(long, value_name = "LIST")]
-        nodes: Option<String>,
+        #[arg(long = "nodes", value_name = "LIST")]
+        list: Option<String>,
+        #[command(flatten)]
+        selector: Selector,
     },
 }
 
@@ -39,8 +42,10 @@ pub struct Nodes {
     /// These nodes, such as n5 or 'n[001-040]', in place of this one
     #[arg(long = "nodes", value_name = "LIST")]
     list: Option<String>,
+    #[command(flatten)]
+    selector: Selector,
     /// Every node of the cluster
-    #[arg(long, conflicts_with = "list")]
+    #[arg(long, conflicts_with_all = ["list", "selector"])]
     all_nodes: bool,
 }
 
@@ -54,7 +59,7 @@ pub struct Add {
     /// Why, for whoever comes after you
     #[arg(long)]
     note: String,
-    /// One Xid. On a head node, it is for every node unless --nodes says otherwise
+    /// One Xid. On a head node or a laptop, it is for every node unless --nodes says otherwise
     #[arg(long, value_name = "N", value_parser = parse_xid)]
     xid: Option<u32>,
     /// As `gpuvet check` names it
@@ -75,31 +80,38 @@ impl Nodes {
     }
 
     fn are_given(&self) -> bool {
-        self.list.is_some() || self.all_nodes
+        self.list.is_some() || self.selector.is_given() || self.all_nodes
+    }
+
+    fn list(&self, context: &Context) -> Result<Option<String>> {
+        self.selector.or_list(context, self.list.as_deref())
     }
 }
 
 /// Lists or changes the silences of this node, or of others.
 pub fn run(context: &Context, command: Command) -> Result<Output> {
+    let scheduler = context.installation.scheduler.title();
     match command {
         Command::Add(arguments) => add(context, arguments),
         Command::List(nodes) if nodes.are_this_node(context) => {
-            print::output(&silence::list(context)?)
+            print::output(&silence::list(context)?, scheduler)
         }
         Command::List(nodes) => {
-            print::list(&cluster_silence::list(context, nodes.list.as_deref())?)
+            print::list(&cluster_silence::list(context, nodes.list(context)?.as_deref())?)
         }
-        Command::Remove { id, nodes } => {
+        Command::Remove { id, list, selector } => {
+            let nodes = selector.or_list(context, list.as_deref())?;
             if nodes.is_none() && !CLUSTER_IDS.contains(&id) && is_compute_node(context) {
-                return print::output(&silence::remove(context, id)?);
+                return print::output(&silence::remove(context, id)?, scheduler);
             }
             let change = cluster_silence::remove(context, nodes.as_deref(), id)?;
-            print::removed(&change)
+            print::removed(&change, scheduler)
         }
     }
 }
 
 fn add(context: &Context, arguments: Add) -> Result<Output> {
+    let scheduler = context.installation.scheduler.title();
     let nodes = arguments.nodes;
     let new = NewSilence {
         span: arguments.span,
@@ -114,15 +126,15 @@ fn add(context: &Context, arguments: Add) -> Result<Output> {
         if new.note_length() > LONGEST_NOTE {
             eprintln!("gpuvet: only the first {LONGEST_NOTE} characters of --note are kept");
         }
-        return print::output(&silence::add(context, new)?);
+        return print::output(&silence::add(context, new)?, scheduler);
     }
     // To forget --nodes must not switch off a check, or all of them, in the whole cluster.
     if !nodes.are_given() && new.xid.is_none() {
         let host = context.node();
         bail!("{host} is not a compute node, so give --nodes LIST or --all-nodes");
     }
-    let change = cluster_silence::add(context, nodes.list.as_deref(), new)?;
-    print::added(&change)
+    let change = cluster_silence::add(context, nodes.list(context)?.as_deref(), new)?;
+    print::added(&change, scheduler)
 }
 
 fn parse_xid(text: &str) -> Result<u32, String> {

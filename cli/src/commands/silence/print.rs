@@ -15,8 +15,8 @@ use serde_json::json;
 use crate::output::{Output, table};
 
 const NOTHING: &str = "Nothing is silenced.";
-/// The exit status where a node that has missed a change will not find it in Slurm either.
-const NOT_IN_SLURM: u8 = 1;
+/// The exit status where a node that has missed a change will not find it in the scheduler either.
+const NOT_IN_SCHEDULER: u8 = 1;
 
 /// A silence in JSON, with its times as dates. What it is not limited to is null.
 #[derive(Serialize)]
@@ -77,7 +77,7 @@ struct ChangeOutput<'a> {
 }
 
 /// One node's silences. It warns on standard error of a new one that covers nothing.
-pub fn output(answer: &SilenceAnswer) -> Result<Output> {
+pub fn output(answer: &SilenceAnswer, scheduler: &str) -> Result<Output> {
     if answer.added_covers_nothing {
         eprintln!(
             "gpuvet: this silence is for {} only, where it matches no finding so far",
@@ -86,7 +86,7 @@ pub fn output(answer: &SilenceAnswer) -> Result<Output> {
     }
     if let Some(why) = &answer.not_in_scheduler {
         eprintln!(
-            "gpuvet: Slurm's copy of the silences is out of date until a health check reaches it, \
+            "gpuvet: {scheduler}'s copy of the silences is out of date until a health check reaches it, \
              which matters only if this node reboots with no disk: {}",
             one_line(why)
         );
@@ -104,24 +104,24 @@ pub fn list(silences: &[ClusterSilence]) -> Result<Output> {
 }
 
 /// A silence that was given to other nodes, and which of them have heard.
-pub fn added(change: &SilenceChange) -> Result<Output> {
-    changed("Added", "it", change)
+pub fn added(change: &SilenceChange, scheduler: &str) -> Result<Output> {
+    changed("Added", "it", change, scheduler)
 }
 
 /// A silence that was ended on other nodes, and which of them have heard.
-pub fn removed(change: &SilenceChange) -> Result<Output> {
-    changed("Removed", "the removal", change)
+pub fn removed(change: &SilenceChange, scheduler: &str) -> Result<Output> {
+    changed("Removed", "the removal", change, scheduler)
 }
 
-fn changed(done: &str, what: &str, change: &SilenceChange) -> Result<Output> {
+fn changed(done: &str, what: &str, change: &SilenceChange, scheduler: &str) -> Result<Output> {
     let mut lines = vec![format!("{done}:")];
     lines.extend(cluster_table(&change.changed));
     lines.push(change.reach.describe(what));
     if let Some(why) = &change.not_in_scheduler {
         let why = one_line(why);
-        lines.push(format!("Slurm does not keep it for all of them: {why}"));
+        lines.push(format!("{scheduler} does not keep it for all of them: {why}"));
     } else if !change.reach.missed.is_empty() {
-        lines.push("Slurm keeps it for those, and each reads it at its next health check.".into());
+        lines.push(format!("{scheduler} keeps it for those, and each reads it at its next health check."));
     }
 
     let json = ChangeOutput {
@@ -130,7 +130,7 @@ fn changed(done: &str, what: &str, change: &SilenceChange) -> Result<Output> {
         reach: &change.reach,
         slurm_error: change.not_in_scheduler.as_deref(),
     };
-    let status = json.slurm_error.map_or(0, |_| NOT_IN_SLURM);
+    let status = json.slurm_error.map_or(0, |_| NOT_IN_SCHEDULER);
     Output::new(lines.join("\n"), &json, status)
 }
 

@@ -97,7 +97,7 @@ fn likeness(answer: &WhyAnswer) -> Likeness<'_> {
         standing: Reverse(state.map(Standing::of)),
         no_evidence: Reverse(answer.evidence.as_ref().err()),
         others_reason: reason.filter(|reason| !reason::is_ours(reason)),
-        notes: Reverse(evidence.map(text::notes).unwrap_or_default()),
+        notes: Reverse(text::notes(answer)),
         pause: answer.pause.as_ref(),
         silences: Reverse(evidence.and_then(|evidence| silences_table(&evidence.silences))),
     }

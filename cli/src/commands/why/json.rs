@@ -9,9 +9,11 @@ use gpuvet_model::jobs::{Decision, DecisionRecord};
 use gpuvet_model::messages::admin::{BudgetSpent, NoEvidence, NodeDecision, WhyAnswer};
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::id::JobId;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use serde::Serialize;
 
 use super::groups::Group;
+use super::text;
 use crate::commands::silence::SilenceJson;
 use crate::pause_json::PauseJson;
 
@@ -55,6 +57,12 @@ pub struct WhyOutput<'a> {
     no_evidence: Option<&'a str>,
     /// The node could not be read in time.
     from_last_check: bool,
+    /// When the node published the evidence, if it was not asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reported_at: Option<String>,
+    /// Why that may be out of date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outdated: Option<&'a str>,
     findings: Vec<FindingJson<'a>>,
     silences: Vec<SilenceJson<'a>>,
     decisions: Vec<NodeDecisionJson<'a>>,
@@ -81,11 +89,17 @@ impl<'a> From<&'a WhyAnswer> for WhyOutput<'a> {
         }
         if let Ok(evidence) = &answer.evidence {
             output.from_last_check = evidence.is_from_last_check;
-            output.findings = evidence.findings.iter().map(Into::into).collect();
+            let finding = |explanation| FindingJson::new(explanation, answer.kind);
+            output.findings = evidence.findings.iter().map(finding).collect();
             output.silences = evidence.silences.iter().map(Into::into).collect();
             output.decisions = evidence.decisions.iter().map(Into::into).collect();
             output.caps = &evidence.caps;
             output.jobs = evidence.job_decisions.iter().map(Into::into).collect();
+        }
+        if let Some(published) = &answer.published {
+            output.from_last_check = true;
+            output.reported_at = Some(published.at.to_string());
+            output.outdated = published.doubt.as_deref();
         }
         output
     }
@@ -114,8 +128,8 @@ struct FindingJson<'a> {
     next: &'a str,
 }
 
-impl<'a> From<&'a Explanation> for FindingJson<'a> {
-    fn from(explanation: &'a Explanation) -> Self {
+impl<'a> FindingJson<'a> {
+    fn new(explanation: &'a Explanation, kind: SchedulerKind) -> Self {
         Self {
             finding: &explanation.finding,
             first_seen: explanation.seen.map(|seen| seen.first.to_string()),
@@ -123,7 +137,7 @@ impl<'a> From<&'a Explanation> for FindingJson<'a> {
             xids: &explanation.xids,
             rule: &explanation.rule,
             overrides: &explanation.overrides,
-            action: explanation.response.to_string(),
+            action: text::action(explanation, kind),
             next: &explanation.next,
         }
     }

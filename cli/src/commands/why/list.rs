@@ -6,6 +6,7 @@ use gpuvet_model::config::Config;
 use gpuvet_model::health::reason;
 use gpuvet_model::messages::admin::{NoEvidence, WhyAnswer};
 use gpuvet_model::types::hostlist;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::text::{one_line, printable};
 
 use super::groups::{Group, Kind};
@@ -43,7 +44,9 @@ fn summary(answers: &[&WhyAnswer]) -> String {
         *by_standing.entry(Standing::of(&view.state)).or_default() += 1;
     }
     let counts = by_standing.iter().rev();
-    let counts: Vec<String> = counts.map(|(it, count)| format!("{count} {it}")).collect();
+    let kind = answers.first().map(|it| it.kind).unwrap_or_default();
+    let counted = |(standing, count): (&Standing, _)| format!("{count} {}", standing.word(kind));
+    let counts: Vec<String> = counts.map(counted).collect();
     let noun = if answers.len() == 1 { "node" } else { "nodes" };
     let mut lines = vec![format!("{} {noun}: {}.", answers.len(), counts.join(", "))];
 
@@ -62,7 +65,7 @@ fn group_paragraph(group: &Group) -> String {
     let mut lines = Vec::from_iter(likeness.pause.map(text::pause_line));
     // Findings say all that gpuvet's reason or comment would.
     if likeness.findings.0.is_empty() {
-        lines.extend(what_slurm_holds(group));
+        lines.extend(what_scheduler_holds(group));
     }
     if let Some(NoEvidence::Silent(why)) = likeness.no_evidence.0 {
         lines.push(format!("No answer: {}.", one_line(why)));
@@ -86,21 +89,24 @@ fn group_paragraph(group: &Group) -> String {
 
 fn heading(group: &Group) -> String {
     let nodes = group.list();
+    let kind = group.answers[0].kind;
     let Some(standing) = group.likeness.standing.0 else {
-        return format!("{nodes}: its state in Slurm is not known.");
+        return format!("{nodes}: its state in {} is not known.", kind.title());
     };
+    let standing = standing.word(kind);
     let subject = match group.answers.len() {
         1 => format!("{nodes} is"),
         count => format!("{nodes} ({count} nodes) are"),
     };
     match group.likeness.others_reason {
+        Some("") if kind == SchedulerKind::Kubernetes => format!("{subject} {standing}."),
         Some(reason) => format!("{subject} {standing}: {}", printable(reason)),
         None => format!("{subject} {standing}."),
     }
 }
 
-/// The reasons and comments that gpuvet has written in Slurm.
-fn what_slurm_holds(group: &Group) -> Vec<String> {
+/// The reasons and comments that gpuvet has written in the scheduler.
+fn what_scheduler_holds(group: &Group) -> Vec<String> {
     let mut fields = Fields::default();
     for answer in &group.answers {
         let Ok(view) = &answer.scheduler else {
@@ -124,7 +130,7 @@ fn finding_lines(group: &Group, kind: &Kind) -> Vec<String> {
             let finding = &explanation.finding;
             let gpu = finding.gpu.as_ref().map(ToString::to_string);
             let device = gpu.or_else(|| finding.part.clone());
-            for (name, mut text) in text::finding_fields(explanation) {
+            for (name, mut text) in text::finding_fields(explanation, answer.kind) {
                 if let ("evidence", Some(device)) = (name, &device) {
                     text = format!("{device} {text}");
                 }

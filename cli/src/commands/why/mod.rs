@@ -8,6 +8,7 @@ mod text;
 use anyhow::Result;
 use gpuvet_engine::{Context, admin};
 
+use crate::node_list::Selector;
 use crate::output::Output;
 use json::{ListOutput, WhyOutput};
 
@@ -15,11 +16,24 @@ use json::{ListOutput, WhyOutput};
 const ONLY_THIS_HOST: &str =
     "\n\nThat is about this host alone. For other nodes, run `gpuvet why LIST` or `gpuvet fleet`.";
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Such as n5 or 'n[001-040]'. On Slurm they can answer only to a host that runs slurmd, as the
+    /// hub's does; elsewhere it shows what Slurm knows. On Kubernetes it shows their last reports
+    #[arg(value_name = "NODES")]
+    list: Option<String>,
+    #[command(flatten)]
+    selector: Selector,
+}
+
 /// Explains the nodes, or else this one. The status is 0 whatever their state.
-pub fn run(context: &Context, nodes: Option<&str>) -> Result<Output> {
+pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
+    let Arguments { list, selector } = arguments;
+    let nodes = selector.or_list(context, list.as_deref())?;
+    let nodes = nodes.as_deref();
     let answers = admin::why(context, nodes)?;
     // A script that gives a list gets one form, however few nodes are in it.
-    let is_list = nodes.is_some_and(|nodes| nodes.contains(['[', ',']));
+    let is_list = selector.is_given() || nodes.is_some_and(|nodes| nodes.contains(['[', ',']));
     if let ([answer], false) = (&answers[..], is_list) {
         let mut text = text::render(answer, &context.config);
         if nodes.is_none() && (context.is_hub() || answer.scheduler.is_err()) {

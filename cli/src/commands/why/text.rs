@@ -1,18 +1,18 @@
 //! The text of `gpuvet why` for one node.
 
-use std::fmt;
-
 use gpuvet_model::config::Config;
 use gpuvet_model::health::cap::Cap;
 use gpuvet_model::health::explain::{Explanation, Seen};
 use gpuvet_model::health::pause::Pause;
-use gpuvet_model::health::reason;
+use gpuvet_model::health::{kubernetes_words, reason};
 use gpuvet_model::jobs::DecisionRecord;
+use gpuvet_model::messages::AgentPod;
 use gpuvet_model::messages::admin::{
-    BudgetSpent, NoEvidence, NodeDecision, NodeEvidence, WhyAnswer,
+    BudgetSpent, NoEvidence, NodeDecision, Published, WhyAnswer,
 };
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::hostlist;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::severity::Severity;
 use gpuvet_model::types::text::{one_line, printable};
 
@@ -24,7 +24,7 @@ const JOB_DECISIONS_SHOWN: usize = 5;
 /// The width of the names beside a job decision's answers.
 const NAME_WIDTH: usize = 12;
 
-/// Whether Slurm gives a node jobs.
+/// Whether the scheduler gives a node jobs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// It does.
@@ -44,15 +44,16 @@ impl Standing {
             (false, false) => Self::InService,
         }
     }
-}
 
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::InService => "in service",
-            Self::Down => "down",
-            Self::Drained => "drained",
-        })
+    /// As that scheduler's admins say it.
+    pub fn word(self, kind: SchedulerKind) -> &'static str {
+        match (self, kind) {
+            (Self::InService, _) => "in service",
+            (Self::Down, SchedulerKind::Slurm) => "down",
+            (Self::Down, SchedulerKind::Kubernetes) => "not ready",
+            (Self::Drained, SchedulerKind::Slurm) => "drained",
+            (Self::Drained, SchedulerKind::Kubernetes) => "cordoned",
+        }
     }
 }
 
@@ -60,34 +61,45 @@ impl fmt::Display for Standing {
 pub fn render(answer: &WhyAnswer, config: &Config) -> String {
     let mut paragraphs = vec![summary(answer, config)];
     if let Ok(evidence) = &answer.evidence {
-        paragraphs.extend(evidence.findings.iter().map(finding_paragraph));
+        let paragraph = |explanation| finding_paragraph(explanation, answer.kind);
+        paragraphs.extend(evidence.findings.iter().map(paragraph));
         paragraphs.extend(job_paragraphs(&evidence.job_decisions));
         paragraphs.extend(silences_table(&evidence.silences));
         paragraphs.extend(decisions_table(&evidence.decisions));
     }
+    paragraphs.extend(answer.published.as_ref().map(source_line));
     paragraphs.join("\n\n")
 }
 
-const OWES_TEST: &str = "It has passed no load test since its fault. Your resume would skip that, \
-    so first run `gpuvet diag --level standard`.";
+/// Says when the node published its evidence, and how to get past the report.
+fn source_line(published: &Published) -> String {
+    let line = format!("That is from its agent's report of {}.", published.at);
+    match published.pod.as_ref().and_then(AgentPod::exec) {
+        Some(exec) => format!("{line} To read the node afresh:\n  {exec} gpuvet why"),
+        None => format!("{line} To read the node afresh, run `gpuvet why` there."),
+    }
+}
 
 fn summary(answer: &WhyAnswer, config: &Config) -> String {
-    let node = &answer.node;
+    let (node, kind) = (&answer.node, answer.kind);
     let mut lines = Vec::new();
     match &answer.scheduler {
         Ok(view) => {
-            lines.push(state_line(node, &view.state));
+            lines.push(state_line(node, &view.state, kind));
             if reason::is_ours(&view.state.comment) {
                 lines.push(one_line(&view.state.comment));
             }
             lines.push(budget_line(&view.budget));
         }
-        Err(why) => lines.push(format!("{node}: its state in Slurm is not known: {why}")),
+        Err(why) => lines.push(format!("{node}: its state in {} is not known: {why}", kind.title())),
     }
     lines.extend(answer.pause.as_ref().map(pause_line));
 
     match &answer.evidence {
-        Ok(evidence) => lines.extend(notes(evidence)),
+        Ok(_) => lines.extend(notes(answer)),
+        Err(NoEvidence::Silent(why)) if kind == SchedulerKind::Kubernetes => lines.push(format!(
+            "That is all that is known, since {why}. `gpuvet doctor` checks the agents."
+        )),
         Err(why) => lines.push(how_to_get_evidence(why, node, config)),
     }
     lines.join("\n")
@@ -99,16 +111,31 @@ pub fn pause_line(pause: &Pause) -> String {
 }
 
 /// What the evidence says besides its findings, silences and decisions.
-pub fn notes(evidence: &NodeEvidence) -> Vec<String> {
+pub fn notes(answer: &WhyAnswer) -> Vec<String> {
     let mut lines = Vec::new();
+    let Ok(evidence) = &answer.evidence else {
+        return lines;
+    };
+    let published = answer.published.as_ref();
+    if let Some(doubt) = published.and_then(|it| it.doubt.as_ref()) {
+        lines.push(format!("This may be out of date, since {doubt}."));
+    }
+    let is_cut = published.is_some_and(|it| it.is_cut);
+    if is_cut {
+        lines.push("It has more findings than fit in its report.".into());
+    }
     if evidence.is_from_last_check {
         lines.push("It could not be read in time, so this is from its last check.".into());
     }
-    if evidence.findings.is_empty() {
+    if evidence.findings.is_empty() && !is_cut {
         lines.push("No check finds anything.".into());
     }
     if evidence.owes_test {
-        lines.push(OWES_TEST.into());
+        lines.push(format!(
+            "It has passed no load test since its fault. Your {} would skip that, so first run \
+             `gpuvet diag --level standard`.",
+            answer.kind.resume_verb()
+        ));
     }
     lines.extend(evidence.caps.iter().map(cap_line));
     lines
@@ -132,10 +159,13 @@ pub fn how_to_get_evidence(why: &NoEvidence, node: &str, config: &Config) -> Str
     format!("That is all that Slurm knows. {advice} run `gpuvet why` on {node}.")
 }
 
-fn state_line(node: &str, state: &SchedulerNode) -> String {
+fn state_line(node: &str, state: &SchedulerNode, kind: SchedulerKind) -> String {
     match Standing::of(state) {
         Standing::InService => format!("{node} is in service."),
-        out => format!("{node} is {out}: {}", printable(&state.reason)),
+        out if state.reason.is_empty() && kind == SchedulerKind::Kubernetes => {
+            format!("{node} is {}.", out.word(kind))
+        }
+        out => format!("{node} is {}: {}", out.word(kind), printable(&state.reason)),
     }
 }
 
@@ -153,12 +183,12 @@ fn cap_line(Cap { gpu, from, to }: &Cap) -> String {
     format!("{gpu} is capped from {from} to {to} until its job ends.")
 }
 
-fn finding_paragraph(explanation: &Explanation) -> String {
+fn finding_paragraph(explanation: &Explanation, kind: SchedulerKind) -> String {
     let finding = &explanation.finding;
     let headline = finding.headline();
     let severity = severity_word(finding.severity, finding.is_ignored());
     let mut text = format!("{headline} ({severity}, check {})", finding.check);
-    for (name, value) in finding_fields(explanation) {
+    for (name, value) in finding_fields(explanation, kind) {
         text += &format!("\n  {}", field_line(name, &value));
     }
     text
@@ -174,7 +204,7 @@ pub fn severity_word(severity: Severity, is_ignored: bool) -> &'static str {
 }
 
 /// The lines that explain a finding, each with its name.
-pub fn finding_fields(explanation: &Explanation) -> Vec<(&'static str, String)> {
+pub fn finding_fields(explanation: &Explanation, kind: SchedulerKind) -> Vec<(&'static str, String)> {
     let mut fields = vec![
         ("evidence", evidence_line(explanation)),
         ("rule", explanation.rule.clone()),
@@ -182,9 +212,17 @@ pub fn finding_fields(explanation: &Explanation) -> Vec<(&'static str, String)> 
     if !explanation.overrides.is_empty() {
         fields.push(("override", explanation.overrides.join("; ")));
     }
-    fields.push(("action", explanation.response.to_string()));
+    fields.push(("action", action(explanation, kind)));
     fields.push(("next", explanation.next.clone()));
     fields
+}
+
+/// What gpuvet does about a finding.
+pub fn action(explanation: &Explanation, kind: SchedulerKind) -> String {
+    match kind {
+        SchedulerKind::Slurm => explanation.response.to_string(),
+        SchedulerKind::Kubernetes => kubernetes_words::response(&explanation.response),
+    }
 }
 
 /// One of those lines.

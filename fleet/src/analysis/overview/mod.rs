@@ -16,6 +16,7 @@ use gpuvet_model::health::repair::RepairPolicy;
 use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::readings::scheduler::{JobOnNodes, ListedJob, Maintenance, OUR_PREFIX};
 use gpuvet_model::types::hostlist;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::time::UnixTime;
 use jiff::civil::DateTime;
 use serde::Serialize;
@@ -77,6 +78,8 @@ pub struct Sources<'a> {
     pub maintenance: Vec<Maintenance>,
     /// This host's config.
     pub config: &'a Config,
+    /// Whose words to use.
+    pub scheduler: SchedulerKind,
     /// The present.
     pub now: UnixTime,
     /// The present in this host's time zone.
@@ -220,6 +223,7 @@ impl Sources<'_> {
                 maintenance: self.maintenance_of(&node.name),
                 gpu_is_to_go_back: self.gpu_is_to_go_back(record),
                 why: self.why(),
+                scheduler: self.scheduler,
                 now: self.now,
                 local_time: self.local_time,
             };
@@ -316,7 +320,7 @@ fn service_entry(node: &Peer, case: &Case, withheld: Option<&str>) -> Option<Ent
     } else if withheld.is_some() {
         KeptBy::Budget
     } else {
-        KeptBy::Nothing
+        KeptBy::Nothing(case.scheduler)
     };
     // A node that has only just been resumed has yet to learn of that.
     let from_hub = item_in_service(name, record, kept_by).filter(|_| record.out_reason.is_none());

@@ -125,6 +125,7 @@ impl Site {
             jobs: self.jobs.clone(),
             maintenance: self.maintenance.clone(),
             config: &self.cluster.config,
+            scheduler: SchedulerKind::Slurm,
             now: self.cluster.now,
             local_time: jiff::civil::date(2025, 2, 17).at(12, 0, 0, 0),
         };

@@ -126,6 +126,12 @@ impl NodeHealth {
         Some(named.uuid.clone())
     }
 
+    /// Whether the silence names a GPU that is not among those which have answered.
+    pub fn lacks_gpu_of(&self, silence: &Silence) -> bool {
+        let names_gpu = silence.gpu_name.is_some();
+        names_gpu && !self.boot.gpus.is_empty() && self.gpu_named_by(silence).is_none()
+    }
+
     fn knows(&self, silence: &Silence) -> bool {
         self.silences.iter().any(|it| it.is_same(silence)) || self.has_removed(silence)
     }

@@ -46,16 +46,16 @@ impl Facts<'_> {
         report.add("gres.conf", node::gres(self));
         report.add("kernel log", node::kernel_log(self));
         report.add("driver", node::driver(self));
-        if let Some(took) = self.driver_took {
-            report.add("persistence mode", node::persistence_mode(self, took));
+        if let Some(took) = self.local.driver_took {
+            report.add("persistence mode", node::persistence_mode(&self.local, files.config, took));
         }
-        if let Some(can_run) = &self.load_test
+        if let Some(can_run) = &self.local.load_test
             && files.config.diag.gate
         {
             report.add("return gate", return_gate::problem(can_run, files.config));
         }
-        report.add("state", self.state.clone().err());
-        if let Some(problem) = node::evidence(self) {
+        report.add("state", self.local.state.clone().err());
+        if let Some(problem) = node::evidence(&self.local, files.config) {
             report.add("evidence", Some(problem));
         }
         report.add("watcher", node::watcher(self));
@@ -65,7 +65,7 @@ impl Facts<'_> {
             report.add("overrides", settings::overrides(files.config, names));
         }
         report.add("mode", settings::mode(files.config));
-        report.add("pause", node::pause(self));
+        report.add("pause", node::pause(&self.local));
         report
     }
 }

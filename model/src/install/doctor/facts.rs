@@ -16,12 +16,8 @@ use crate::types::time::UnixTime;
 pub struct Facts<'a> {
     /// The site's config files.
     pub files: SiteFiles<'a>,
-    /// What is wrong with gpuvet.toml, and what stands in for it.
-    pub config_mistake: Option<String>,
-    /// The node's pause.
-    pub pause: Option<Pause>,
-    /// This node's name in Slurm.
-    pub node_name: &'a str,
+    /// The node itself.
+    pub local: NodeFacts<'a>,
     /// Whether the Slurm helper starts, with the library that is here.
     pub helper: Result<(), String>,
     /// Whether `scontrol` runs.
@@ -46,26 +42,36 @@ pub struct Facts<'a> {
     pub delivery: Delivery,
     /// Whether gpuvet is in the directory that steps have for their root, if there is one.
     pub jail: Option<Result<(), String>>,
+    /// Whether all of gpuvet's programs are installed.
+    pub programs: Result<(), String>,
+    /// Whether a watcher runs that does not answer.
+    pub watcher_is_stuck: bool,
+    /// The GPUs that Slurm's files give this node. `None` if they do not say.
+    pub expected_gpus: Result<Option<ExpectedGpus>, String>,
+    /// The GPUs that answer.
+    pub gpus: &'a [&'a GpuIdentity],
+}
+
+/// What was found out about the node itself, which is the same under any scheduler.
+pub struct NodeFacts<'a> {
+    /// This node's name in the scheduler.
+    pub name: &'a str,
+    /// What is wrong with gpuvet.toml, and what stands in for it.
+    pub config_mistake: Option<String>,
+    /// The node's pause.
+    pub pause: Option<Pause>,
     /// Whether the kernel's log can be read.
     pub kernel_log: Result<(), String>,
     /// Whether the state directory can be used.
     pub state: Result<(), Problem>,
     /// Whether the evidence of a drain would be kept in memory, or why none can be kept.
     pub evidence_is_in_memory: Result<bool, String>,
-    /// Whether all of gpuvet's programs are installed.
-    pub programs: Result<(), String>,
-    /// Whether a watcher runs that does not answer.
-    pub watcher_is_stuck: bool,
     /// What a check of the node finds now.
-    pub findings: &'a [Finding],
+    pub findings: Vec<Finding>,
     /// Whether the programs of the site checks and of the site's hook can be run.
     pub site_checks: Result<(), String>,
-    /// The GPUs that Slurm's files give this node. `None` if they do not say.
-    pub expected_gpus: Result<Option<ExpectedGpus>, String>,
     /// Whether a load test could run. `None` on a node where no GPU answers.
     pub load_test: Option<Result<(), String>>,
-    /// The GPUs that answer.
-    pub gpus: &'a [&'a GpuIdentity],
     /// The indices of those that say that persistence mode is off.
     pub without_persistence: Vec<u32>,
     /// How long the driver took to answer. `None` if it gave no readings.

@@ -3,6 +3,7 @@
 pub(super) mod accounting;
 mod diagnose;
 mod facts;
+pub mod kubernetes;
 mod node;
 mod observed;
 mod report;
@@ -11,5 +12,5 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use facts::{Delivery, Facts, HookRuns, RecentJob};
+pub use facts::{Delivery, Facts, HookRuns, NodeFacts, RecentJob};
 pub use report::{Diagnosis, Problem, Report, Untried};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Facts, Problem};
+use super::{Facts, NodeFacts, Problem};
 use crate::checks::Check;
-use crate::config::Permit;
+use crate::config::{Config, Permit};
 use crate::readings::allocation::Allocation;
 use crate::readings::expected_gpus::{ExpectedGpus, MigOrder};
 use crate::types::id::GpuIdentity;
@@ -23,7 +23,7 @@ pub(super) fn programs(facts: &Facts) -> Option<Problem> {
 
 /// gpuvet goes on without the file, but not as the site has meant it to.
 pub(super) fn config(facts: &Facts) -> Option<Problem> {
-    let mistake = facts.config_mistake.as_ref()?;
+    let mistake = facts.local.config_mistake.as_ref()?;
     let fix = "correct the file, and try it with `gpuvet check --config FILE`";
     Some(Problem::grave(mistake, fix))
 }
@@ -54,12 +54,11 @@ pub(super) fn commands(facts: &Facts) -> Option<Problem> {
 pub(super) fn kernel_log(facts: &Facts) -> Option<Problem> {
     let path = facts.files.config.paths.kernel_log.display();
     let fix = format!("run as root; in a container, pass in {path}");
-    Problem::from_error(&facts.kernel_log, &fix)
+    Problem::from_error(&facts.local.kernel_log, &fix)
 }
 
 /// A diskless node that only a person reboots keeps its evidence for long enough.
-pub(super) fn evidence(facts: &Facts) -> Option<Problem> {
-    let config = facts.files.config;
+pub(super) fn evidence(facts: &NodeFacts, config: &Config) -> Option<Problem> {
     let what = match &facts.evidence_is_in_memory {
         _ if config.evidence.quota_mib == 0 => return None,
         Err(why) => format!("none can be kept at a hardware drain: {why}"),
@@ -74,6 +73,7 @@ pub(super) fn evidence(facts: &Facts) -> Option<Problem> {
 
 pub(super) fn driver(facts: &Facts) -> Option<Problem> {
     let finding = facts
+        .local
         .findings
         .iter()
         .find(|finding| finding.check == Check::Driver)?;
@@ -86,7 +86,7 @@ pub(super) fn driver(facts: &Facts) -> Option<Problem> {
 }
 
 /// Without it, the driver initialises each idle GPU anew for every program that asks.
-pub(super) fn persistence_mode(facts: &Facts, driver_took: Duration) -> Option<Problem> {
+pub(super) fn persistence_mode(facts: &NodeFacts, config: &Config, driver_took: Duration) -> Option<Problem> {
     let off = facts.without_persistence.iter();
     let off: Vec<String> = off.map(|index| format!("GPU{index}")).collect();
     let what = if !off.is_empty() {
@@ -95,7 +95,7 @@ pub(super) fn persistence_mode(facts: &Facts, driver_took: Duration) -> Option<P
              a job has begun",
             off.join(", ")
         )
-    } else if driver_took > facts.files.config.probe.hook_patience() {
+    } else if driver_took > config.probe.hook_patience() {
         format!(
             "the driver took {} to answer, as it does with persistence mode off, so a fault is \
              found only once a job has begun",
@@ -130,6 +130,10 @@ pub(super) fn site_checks(facts: &Facts) -> Option<Problem> {
              or delete that comment from slurm.conf",
         ));
     }
+    site_programs(&facts.local)
+}
+
+pub(super) fn site_programs(facts: &NodeFacts) -> Option<Problem> {
     let fix = "gpuvet.toml: correct that path, or give the file its rights";
     Problem::from_error(&facts.site_checks, fix)
 }
@@ -178,10 +182,10 @@ fn gres_line(gpus: &[&GpuIdentity]) -> String {
     format!("gres.conf: Name=gpu File=/dev/nvidia[{range}]")
 }
 
-pub(super) fn pause(facts: &Facts) -> Option<Problem> {
+pub(super) fn pause(facts: &NodeFacts) -> Option<Problem> {
     let pause = facts.pause.as_ref()?;
     Some(Problem::mild(
         format!("nothing is drained here, {pause}"),
-        format!("gpuvet unpause --nodes {}", facts.node_name),
+        format!("gpuvet unpause --nodes {}", facts.name),
     ))
 }

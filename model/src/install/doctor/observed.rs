@@ -110,7 +110,7 @@ pub(super) fn job_hooks_ran(facts: &Facts) -> Tried {
         return Err(format!(
             "no job has finished here since slurmd started; \
              run `srun -w {} true`, and then this again",
-            facts.node_name
+            facts.local.name
         ));
     }
     Ok(problem)

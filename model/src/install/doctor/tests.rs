@@ -14,6 +14,22 @@ fn at(second: u64) -> UnixTime {
     UnixTime::from_secs(second)
 }
 
+pub(super) fn healthy_node() -> NodeFacts<'static> {
+    NodeFacts {
+        name: "n1",
+        config_mistake: None,
+        pause: None,
+        kernel_log: Ok(()),
+        state: Ok(()),
+        evidence_is_in_memory: Ok(false),
+        findings: Vec::new(),
+        site_checks: Ok(()),
+        load_test: Some(Ok(())),
+        without_persistence: Vec::new(),
+        driver_took: Some(Duration::from_millis(50)),
+    }
+}
+
 /// For the example installation, with `extra` at the end of slurm.conf and then `change`.
 fn report(extra: &str, plugstack: Option<&str>, config: &str, change: Change) -> Report {
     let accounting = "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=db\nAccountingStorageTRES=gres/gpu";
@@ -24,9 +40,7 @@ fn report(extra: &str, plugstack: Option<&str>, config: &str, change: Change) ->
     let gpu = h100(0).id;
     let ran = Some(at(1990));
     let mut facts = Facts {
-        config_mistake: None,
-        pause: None,
-        node_name: "n1",
+        local: healthy_node(),
         files: SiteFiles {
             prefix: "/usr/local",
             config: &Config::parse(config).unwrap(),
@@ -70,18 +84,10 @@ fn report(extra: &str, plugstack: Option<&str>, config: &str, change: Change) ->
         }),
         delivery: Delivery::Delivered,
         jail: None,
-        kernel_log: Ok(()),
-        state: Ok(()),
-        evidence_is_in_memory: Ok(false),
         programs: Ok(()),
         watcher_is_stuck: false,
-        findings: &[],
-        site_checks: Ok(()),
         expected_gpus: Ok(expected_gpus("", "Name=gpu File=/dev/nvidia0")),
-        load_test: Some(Ok(())),
         gpus: &[&gpu],
-        without_persistence: Vec::new(),
-        driver_took: Some(Duration::from_millis(50)),
     };
     change(&mut facts);
     facts.diagnose()
@@ -291,7 +297,7 @@ fn each_other_mistake_gets_its_fix() {
         ),
         (
             "",
-            |facts| facts.kernel_log = Err("denied".into()),
+            |facts| facts.local.kernel_log = Err("denied".into()),
             "run as root; in a container, pass in /dev/kmsg",
         ),
         (
@@ -386,7 +392,7 @@ fn hooks_that_have_had_no_job_to_run_for_are_neither_passed_nor_failed() {
 
 #[test]
 fn a_return_gate_that_cannot_run_is_told_of_unless_it_is_off() {
-    let no_cuda: Change = |facts| facts.load_test = Some(Err("CUDA_ERROR_UNKNOWN".into()));
+    let no_cuda: Change = |facts| facts.local.load_test = Some(Err("CUDA_ERROR_UNKNOWN".into()));
     for (config, expected) in [("", 1), ("diag.gate = false", 0)] {
         assert_eq!(fixes("", None, config, no_cuda).len(), expected, "{config}");
     }
@@ -400,15 +406,15 @@ fn persistence_mode_is_named_where_it_is_off_or_the_driver_is_too_slow_for_a_pro
         Some(diagnosis.problem.map(|problem| problem.what))
     };
     assert_eq!(problem(|_| ()), Some(None));
-    assert_eq!(problem(|facts| facts.driver_took = None), None);
+    assert_eq!(problem(|facts| facts.local.driver_took = None), None);
 
-    let off = problem(|facts| facts.without_persistence = vec![0, 3]);
+    let off = problem(|facts| facts.local.without_persistence = vec![0, 3]);
     assert!(
         off.flatten()
             .unwrap()
             .starts_with("it is off on GPU0, GPU3, so")
     );
-    let slow = problem(|facts| facts.driver_took = Some(Duration::from_secs(12)));
+    let slow = problem(|facts| facts.local.driver_took = Some(Duration::from_secs(12)));
     assert!(
         slow.flatten()
             .unwrap()
@@ -422,8 +428,8 @@ fn evidence_that_would_be_lost_gets_a_warning() {
         let fixes = fixes("", None, config, change);
         fixes.iter().any(|fix| fix.contains("[evidence]"))
     };
-    let diskless: Change = |facts| facts.evidence_is_in_memory = Ok(true);
-    let refused: Change = |facts| facts.evidence_is_in_memory = Err("no".into());
+    let diskless: Change = |facts| facts.local.evidence_is_in_memory = Ok(true);
+    let refused: Change = |facts| facts.local.evidence_is_in_memory = Err("no".into());
     assert!(warns("policy.actions = ['reboot']", diskless));
     assert!(!warns("", diskless));
     assert!(warns("", refused));
