@@ -285,7 +285,19 @@ fn run(arguments: Arguments) -> Result<Output> {
         SchedulerKind::Slurm => run_command(context, arguments),
         SchedulerKind::Kubernetes => {
             ensure_works_on_kubernetes(&context, &arguments.command)?;
-            run_command(context, arguments).map(Output::with_keys_for_kubernetes)
+            let has_slurms_keys = matches!(
+                arguments.command,
+                Command::Why(_)
+                    | Command::Fleet(_)
+                    | Command::Pause(_)
+                    | Command::Unpause(_)
+                    | Command::Silence(_)
+            );
+            let output = run_command(context, arguments)?;
+            Ok(match has_slurms_keys {
+                true => output.with_keys_for_kubernetes(),
+                false => output,
+            })
         }
     }
 }

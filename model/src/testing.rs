@@ -11,6 +11,10 @@ use crate::goodput::{
     Attempt, Checkpoint, Ending, GpuSample, GpuUse, Interval, Meter, Record, Sample, Source,
     UnusedGpu,
 };
+use crate::health::budget::Peer;
+use crate::health::explain::explain;
+use crate::messages::admin::NodeEvidence;
+use crate::messages::report::{NodeReport, ReportedNode};
 use crate::health::node_health::{NodeHealth, Observation};
 use crate::health::reason;
 use crate::install::gres;
@@ -261,6 +265,30 @@ impl Node {
     /// The drain reason for the worst finding.
     pub fn reason(&self) -> String {
         reason::format(&self.health.findings()[0])
+    }
+
+    /// What its agent would publish now.
+    pub fn report(&self) -> NodeReport {
+        let evidence = NodeEvidence {
+            findings: explain(&self.health, &self.config),
+            ..NodeEvidence::default()
+        };
+        NodeReport::new(&self.health, evidence, &self.config, &self.now)
+    }
+
+    /// The node as a command would find it under this name, in service and with that report.
+    pub fn reported(&self, name: &str) -> ReportedNode {
+        ReportedNode {
+            peer: Peer {
+                name: name.into(),
+                has_gpus: true,
+                state: Default::default(),
+            },
+            revision: String::new(),
+            gpus: self.gpus.len() as u32,
+            heartbeat: Some(self.now.wall),
+            report: Ok(self.report()),
+        }
     }
 }
 

@@ -165,7 +165,7 @@ impl<'a> Round<'a> {
         if let Some(present) = member.collector() {
             return Some(present.into());
         }
-        if !context.config.notify.group || context.scheduler().transport().is_err() {
+        if !context.config.notify.group {
             return None;
         }
         let collectors = &mut self.state.collectors;

@@ -135,7 +135,7 @@ impl Case<'_> {
     }
 
     fn reboot_under_way(&self) -> Option<NextStep> {
-        let reboot = Wait::new(WaitKind::Reboot, format!("its reboot by {}", self.scheduler.title()));
+        let reboot = Wait::new(WaitKind::Reboot, format!("its reboot by {}", self.scheduler.rebooter()));
         self.state.rebooting.then(|| self.once_empty([reboot]))
     }
 

@@ -85,9 +85,12 @@ fn commonest_budget(nodes: &[&ReportedNode]) -> Budget {
     commonest.map(|(it, _)| it.clone()).unwrap_or_default()
 }
 
-/// Only its agent knows whether a node still has jobs.
+/// Kubernetes gives a node that is not ready no reason, and does not say whether it has jobs.
 fn peer(node: &ReportedNode) -> Peer {
     let mut peer = node.peer.clone();
+    if peer.state.down && !peer.state.drained {
+        peer.state.reason = Absence::NodeIsDown.to_string();
+    }
     if let Ok(report) = &node.report {
         peer.state.busy = report.waits_for_jobs;
     }
@@ -108,4 +111,125 @@ fn silence_item(node: &ReportedNode, now: UnixTime) -> Option<AttentionItem> {
         since,
         ..AttentionItem::new(Concern::Silent, node.name(), text)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use gpuvet_model::checks::{Check, Finding};
+    use gpuvet_model::health::reason;
+    use gpuvet_model::messages::AgentPod;
+    use gpuvet_model::messages::report::NodeReport;
+    use gpuvet_model::readings::scheduler::SchedulerNode;
+    use gpuvet_model::types::id::GpuUuid;
+    use gpuvet_model::types::severity::Remedy;
+    use gpuvet_model::types::time::Moment;
+
+    use super::*;
+    use crate::testing::fault;
+
+    const NOW: UnixTime = UnixTime(1_800_000_000_000);
+
+    fn healthy(name: &str) -> ReportedNode {
+        let now = Moment {
+            wall: NOW,
+            ..Moment::default()
+        };
+        let config = Config::parse("budget.at_least = 3").unwrap();
+        let mut report = NodeReport::new(&Default::default(), Default::default(), &config, &now);
+        report.pod = Some(AgentPod {
+            namespace: "gpuvet".into(),
+            name: "gpuvet-x7".into(),
+        });
+        ReportedNode {
+            peer: Peer {
+                name: name.into(),
+                has_gpus: true,
+                state: SchedulerNode {
+                    responding: true,
+                    ..SchedulerNode::default()
+                },
+            },
+            revision: String::new(),
+            gpus: 8,
+            heartbeat: Some(NOW),
+            report: Ok(report),
+        }
+    }
+
+    fn cordoned(remedy: Remedy, change: fn(&mut NodeReport)) -> ReportedNode {
+        let finding = Finding {
+            remedy,
+            ..fault(Check::Xid, &GpuUuid("GPU-12345678".into()))
+        };
+        let mut node = healthy("gpu-a.example");
+        let state = &mut node.peer.state;
+        (state.drained, state.reason, state.reason_time) = (true, reason::format(&finding), NOW);
+        let report = node.report.as_mut().unwrap();
+        report.findings = vec![finding];
+        change(report);
+        node
+    }
+
+    fn overview(nodes: &[ReportedNode]) -> Overview {
+        overview_of_reports(nodes, NOW, DateTime::default())
+    }
+
+    #[test]
+    fn the_next_command_is_kubectls() {
+        let next = |remedy, change| {
+            let overview = overview(&[cordoned(remedy, change)]);
+            overview.attention[0].next.clone().unwrap()
+        };
+        let exec = "kubectl exec -n gpuvet gpuvet-x7 -- gpuvet";
+        assert_eq!(
+            next(Remedy::Reboot, |_| ()),
+            "kubectl drain gpu-a.example --ignore-daemonsets && ssh gpu-a.example reboot"
+        );
+        assert_eq!(
+            next(Remedy::Reboot, |it| it.waits_for_jobs = true),
+            "kubectl get pods -A --field-selector spec.nodeName=gpu-a.example"
+        );
+        assert_eq!(
+            next(Remedy::Reset, |_| ()),
+            format!("{exec} detach -- nvidia-smi --gpu-reset -i GPU-12345678")
+        );
+        assert_eq!(
+            next(Remedy::Reset, |it| it.repair.is_keeping_evidence = true),
+            format!("{exec} rma --list")
+        );
+        let mended_while_observing = |it: &mut NodeReport| {
+            it.findings.clear();
+            it.mode = gpuvet_model::config::Mode::Observe;
+        };
+        assert_eq!(
+            next(Remedy::Reset, mended_while_observing),
+            format!("{exec} diag --level standard && kubectl uncordon gpu-a.example")
+        );
+    }
+
+    #[test]
+    fn a_gpu_node_without_a_running_agent_is_silent_and_other_nodes_are_left_out() {
+        let mut nodes = ["well", "stopped", "bare", "cpu"].map(healthy);
+        let long_ago = NOW.minus(Duration::from_hours(1));
+        nodes[1].heartbeat = Some(long_ago);
+        nodes[1].report.as_mut().unwrap().at = long_ago;
+        for node in &mut nodes[2..] {
+            (node.heartbeat, node.report) = (None, Err(Absence::NeverReported));
+        }
+        nodes[3].peer.has_gpus = false;
+
+        let overview = overview(&nodes);
+        let items = overview.attention.iter().map(|entry| &entry.item);
+        assert_eq!(
+            Vec::from_iter(items.map(|it| (it.concern, it.subject.as_str(), it.since))),
+            [
+                (Concern::Silent, "bare", None),
+                (Concern::Silent, "stopped", Some(long_ago))
+            ]
+        );
+        assert_eq!((overview.nodes, overview.gpus), (3, 24));
+        assert_eq!(overview.controls.unwrap().budget.limit, 3);
+    }
 }

@@ -25,10 +25,6 @@ impl NodeRecord {
             return record;
         };
 
-        // The scheduler counts a shared GPU many times, and under DRA not at all.
-        if report.gpus > 0 {
-            record.gpu_count = report.gpus;
-        }
         record.observing.by_config = report.mode == Mode::Observe;
         for explanation in &report.evidence.findings {
             if let Some(seen) = explanation.seen {

@@ -6,8 +6,7 @@ use gpuvet_model::config::Config;
 use gpuvet_model::health::reason;
 use gpuvet_model::messages::admin::{NoEvidence, WhyAnswer};
 use gpuvet_model::types::hostlist;
-use gpuvet_model::types::scheduler_kind::SchedulerKind;
-use gpuvet_model::types::text::{one_line, printable};
+use gpuvet_model::types::text::one_line;
 
 use super::groups::{Group, Kind};
 use super::text::{self, Standing};
@@ -93,15 +92,13 @@ fn heading(group: &Group) -> String {
     let Some(standing) = group.likeness.standing.0 else {
         return format!("{nodes}: its state in {} is not known.", kind.title());
     };
-    let standing = standing.word(kind);
     let subject = match group.answers.len() {
         1 => format!("{nodes} is"),
         count => format!("{nodes} ({count} nodes) are"),
     };
     match group.likeness.others_reason {
-        Some("") if kind == SchedulerKind::Kubernetes => format!("{subject} {standing}."),
-        Some(reason) => format!("{subject} {standing}: {}", printable(reason)),
-        None => format!("{subject} {standing}."),
+        Some(reason) => format!("{subject} {}", standing.with_reason(reason, kind)),
+        None => format!("{subject} {}.", standing.word(kind)),
     }
 }
 

@@ -45,6 +45,16 @@ impl Standing {
         }
     }
 
+    /// The end of a sentence. On Kubernetes, another's reason says no more than who has cordoned.
+    pub fn with_reason(self, reason: &str, kind: SchedulerKind) -> String {
+        let (word, reason) = (self.word(kind), printable(reason));
+        match kind {
+            SchedulerKind::Kubernetes if reason.is_empty() => format!("{word}."),
+            SchedulerKind::Kubernetes if reason.starts_with(word) => format!("{reason}."),
+            _ => format!("{word}: {reason}"),
+        }
+    }
+
     /// As that scheduler's admins say it.
     pub fn word(self, kind: SchedulerKind) -> &'static str {
         match (self, kind) {
@@ -162,10 +172,7 @@ pub fn how_to_get_evidence(why: &NoEvidence, node: &str, config: &Config) -> Str
 fn state_line(node: &str, state: &SchedulerNode, kind: SchedulerKind) -> String {
     match Standing::of(state) {
         Standing::InService => format!("{node} is in service."),
-        out if state.reason.is_empty() && kind == SchedulerKind::Kubernetes => {
-            format!("{node} is {}.", out.word(kind))
-        }
-        out => format!("{node} is {}: {}", out.word(kind), printable(&state.reason)),
+        out => format!("{node} is {}", out.with_reason(&state.reason, kind)),
     }
 }
 

@@ -98,8 +98,6 @@ pub struct NodeReport {
     pub has_hook: bool,
     /// Its config lets it evict pods, which takes a further right.
     pub evicts: bool,
-    /// How many GPUs have answered in this boot.
-    pub gpus: u32,
     /// What it has taken from the scheduler's copy.
     pub orders: TakenOrders,
     /// How it gets back to service after a drain.
@@ -151,7 +149,6 @@ impl NodeReport {
             budget: config.budget.clone(),
             has_hook: !config.notify.command.is_empty(),
             evicts: false,
-            gpus: health.inventory().len() as u32,
             orders: TakenOrders::of(health),
             repair: RepairStatus::of(health, config),
             is_withheld: health.drain.state().withheld().is_some(),

@@ -30,7 +30,7 @@ impl News {
             let config = (it.mode, it.budget.clone(), it.has_hook, it.repair.clone());
             let last_decision = it.evidence.decisions.last().map(|it| it.what.clone());
             let faults = headlines(it, |finding| finding.severity.drains());
-            (flags, config, last_decision, faults, it.gpus)
+            (flags, config, last_decision, faults)
         };
         let of_warnings = |it: &NodeReport| {
             let needs = Vec::from_iter(it.trouble.keys().copied());

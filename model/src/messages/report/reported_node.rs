@@ -20,7 +20,7 @@ pub struct ReportedNode {
     pub peer: Peer,
     /// The scheduler's word for this very state, by which a write finds out that it has changed.
     pub revision: String,
-    /// How many GPUs the scheduler hands out there.
+    /// How many GPUs it has.
     pub gpus: u32,
     /// When its agent last said that it runs.
     pub heartbeat: Option<UnixTime>,

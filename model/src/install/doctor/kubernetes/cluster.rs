@@ -14,7 +14,7 @@ use crate::types::hostlist;
 use crate::types::text::one_line;
 use crate::types::time::UnixTime;
 
-const INSTALL: &str = "helm upgrade --install gpuvet packaging/chart -n gpuvet --create-namespace";
+const INSTALL: &str = "install gpuvet's Helm chart";
 /// A line names no more nodes than this.
 const MOST_NAMED: usize = 8;
 

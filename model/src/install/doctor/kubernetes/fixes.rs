@@ -16,16 +16,16 @@ pub(super) fn lacking(need: Need, what: &str) -> Problem {
         ),
         Need::Driver => Problem::mild(
             format!("no GPU can be checked: {what}"),
-            "see `gpuvet why`; if libnvidia-ml.so.1 is not found, run the agent's pod with \
-             NVIDIA's runtime class, or correct paths.nvml",
+            "see `gpuvet why`; if libnvidia-ml.so.1 is not found, add the directory that the \
+             driver is installed under to driver.roots in the chart's values",
         ),
         Need::State => Problem::grave(
             what,
-            "give the agent's pod a directory of the host at paths.state, with room on its disk",
+            "make room on the disk of hostPaths.state; `gpuvet doctor` in the agent's pod says more",
         ),
         Need::Kubelet => Problem::mild(
             format!("pods get no goodput: {what}"),
-            "give the agent's pod the kubelet's pod-resources directory, under paths.kubelet",
+            "set hostPaths.kubelet in the chart's values to the kubelet's --root-dir",
         ),
     }
 }
