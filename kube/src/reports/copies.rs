@@ -66,8 +66,6 @@ fn update(
         let pause = match write(api, node, &update, deadline) {
             Ok(true) => break,
             Ok(false) => AFTER_CONFLICT,
-            // An autoscaler has taken the node away.
-            Err(error) if error.is_not_found() => break,
             Err(error) if error.status() == Some(StatusCode::TOO_MANY_REQUESTS) => AFTER_OVERLOAD,
             Err(error) if error.status().is_none() => {
                 return Err(outage.get_or_init(|| error.into()).clone());
