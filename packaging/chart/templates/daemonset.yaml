@@ -73,6 +73,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # `gpuvet fleet` and `gpuvet why` name the pod in the commands that they suggest.
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
             # On the node there may be a slurmd too.
             - name: GPUVET_SCHEDULER
               value: kubernetes
