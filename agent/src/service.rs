@@ -13,6 +13,7 @@ use gpuvet_watcher::{Versions, Watcher};
 use crate::tasks::condition_writer::ConditionWriter;
 use crate::tasks::health_check::HealthCheck;
 use crate::tasks::node_watch::NodeWatch;
+use crate::tasks::publisher::Publisher;
 use crate::{first_look, process};
 
 /// Guards the node until the process is stopped.
@@ -54,6 +55,10 @@ fn start_node_tasks(
     let wake_check = Wakeup::default();
     task::spawn("health_check", check, &wake_check)?;
 
-    let watch = NodeWatch::new(node.clone(), wake_check, wake_writer);
+    let publisher = Box::new(Publisher::new(context, channels, node.clone()));
+    let wake_publisher = channels.wakeup_after_passes();
+    task::spawn("publisher", publisher, &wake_publisher)?;
+
+    let watch = NodeWatch::new(node.clone(), wake_check, [wake_writer, wake_publisher]);
     task::spawn("node_watch", Box::new(watch), &Wakeup::default())
 }

@@ -257,9 +257,10 @@ fn ensure_works_on_kubernetes(context: &Context, command: &Command) -> Result<()
         Command::Gpu(_) => ("gpu", "`gpuvet why NODE` shows a GPU's open faults"),
         Command::Tend { .. } => ("tend", "`gpuvet diag` in an agent's pod tests its node"),
         Command::Drill(_) => ("drill", "`make demo-kube` rehearses a fault"),
-        Command::Diag(diag) if diag.is_for_pairs() => {
-            ("diag --nodes", "`gpuvet diag` in an agent's pod tests its node")
-        }
+        Command::Diag(diag) if diag.is_for_pairs() => (
+            "diag --nodes",
+            "`gpuvet diag` in an agent's pod tests its node",
+        ),
         Command::Report(report) if report.asks_slurm() => {
             ("report", "`gpuvet job` and the metrics have the goodput")
         }

@@ -96,7 +96,10 @@ pub fn missing_rights(api: &Api, subject: Subject, needed: &[Right]) -> Result<V
     let target = Target::all(AUTHORIZATION, kind);
     let mut missing = Vec::new();
     for &right in needed {
-        let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+        let (resource, subresource) = right
+            .resource
+            .split_once('/')
+            .unwrap_or((right.resource, ""));
         spec["resourceAttributes"] = json!({
             "verb": right.verb,
             "group": right.group,

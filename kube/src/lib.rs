@@ -8,8 +8,10 @@
 pub mod access;
 pub mod api;
 mod client;
+pub mod installed;
 pub mod nodes;
 pub mod objects;
+pub mod reports;
 mod scheduler;
 
 pub use client::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};

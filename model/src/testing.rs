@@ -13,13 +13,13 @@ use crate::goodput::{
 };
 use crate::health::budget::Peer;
 use crate::health::explain::explain;
-use crate::messages::admin::NodeEvidence;
-use crate::messages::report::{NodeReport, ReportedNode};
 use crate::health::node_health::{NodeHealth, Observation};
 use crate::health::reason;
 use crate::install::gres;
 use crate::install::slurm_conf::{Conf, File, Mistake, logical_lines};
 use crate::jobs::{Inputs, JobImpact, RestartCapacity, RunningJob};
+use crate::messages::admin::NodeEvidence;
+use crate::messages::report::{NodeReport, ReportedNode};
 use crate::readings::Reading::Value;
 use crate::readings::expected_gpus::{DeviceFile, ExpectedGpus, LearntGpus};
 use crate::readings::gpu::*;

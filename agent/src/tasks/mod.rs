@@ -3,3 +3,4 @@
 pub mod condition_writer;
 pub mod health_check;
 pub mod node_watch;
+pub mod publisher;

@@ -21,7 +21,8 @@ const PACE: Duration = Duration::from_secs(5);
 pub struct NodeWatch {
     node: NodeHandle,
     health_check: Wakeup,
-    condition_writer: Wakeup,
+    /// The tasks that write the condition and the report.
+    writers: [Wakeup; 2],
     last: Option<Seen>,
     outage: Outage,
 }
@@ -57,13 +58,13 @@ impl Seen {
 }
 
 impl NodeWatch {
-    /// A watch that wakes these two tasks.
-    pub fn new(node: NodeHandle, health_check: Wakeup, condition_writer: Wakeup) -> Self {
+    /// A watch that wakes these tasks.
+    pub fn new(node: NodeHandle, health_check: Wakeup, writers: [Wakeup; 2]) -> Self {
         Self {
             last: node.last_seen().as_deref().map(Seen::of),
             node,
             health_check,
-            condition_writer,
+            writers,
             outage: Outage::default(),
         }
     }
@@ -76,7 +77,7 @@ impl NodeWatch {
         if before.is_none_or(|before| seen.calls_for_pass(&before)) {
             self.health_check.wake();
         } else {
-            self.condition_writer.wake();
+            self.writers.iter().for_each(Wakeup::wake);
         }
     }
 

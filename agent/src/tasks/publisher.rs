@@ -50,7 +50,9 @@ impl<'a> Publisher<'a> {
 
     fn report(&self) -> Option<NodeReport> {
         let mut report = admin::report(self.context)?;
-        let pod = env::var(POD_NAME).ok().zip(self.node.api().namespace().ok());
+        let pod = env::var(POD_NAME)
+            .ok()
+            .zip(self.node.api().namespace().ok());
         report.pod = pod.map(|(name, namespace)| AgentPod { namespace, name });
         if let Err(why) = installed::kubelet_listens(&self.context.config) {
             report.trouble.insert(Need::Kubelet, why);
@@ -78,7 +80,8 @@ impl<'a> Publisher<'a> {
         }
         // The watch may not have brought the last report back yet.
         if news_to(&*self.node.read(scheduler_deadline())?).is_some() {
-            self.node.patch(&report::patch(&new), scheduler_deadline())?;
+            self.node
+                .patch(&report::patch(&new), scheduler_deadline())?;
             self.pace.record(news, now);
         }
         Ok(None)
@@ -92,7 +95,8 @@ impl<'a> Publisher<'a> {
                 log_error(admin::answer(self.context, notice).map(drop));
                 self.channels.notifier.wakeup().wake();
             }
-            self.node.patch(&notices::patch_to_remove(key), scheduler_deadline())?;
+            self.node
+                .patch(&notices::patch_to_remove(key), scheduler_deadline())?;
         }
         Ok(())
     }

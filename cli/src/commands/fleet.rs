@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use gpuvet_engine::Context;
-use gpuvet_fleet::analysis::{FromHub, Overview, Review, Sources, is_out, needs_replay, overview_of_reports, troubled_nodes};
+use gpuvet_fleet::analysis::{
+    FromHub, Overview, Review, Sources, is_out, needs_replay, overview_of_reports, troubled_nodes,
+};
 use gpuvet_hub::archive::Archive;
 use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::selection;
@@ -83,7 +85,11 @@ fn local_time() -> DateTime {
 }
 
 /// The hub's latest review with what Slurm says now, or else whichever of the two there is.
-fn from_hub_and_slurm(context: &Context, arguments: &Arguments, list: Option<&str>) -> Result<Found> {
+fn from_hub_and_slurm(
+    context: &Context,
+    arguments: &Arguments,
+    list: Option<&str>,
+) -> Result<Found> {
     let config = &context.config;
     let now = context.now().wall;
     let deadline = Instant::now() + config.probe.timeout / 2;
@@ -134,7 +140,11 @@ fn from_hub_and_slurm(context: &Context, arguments: &Arguments, list: Option<&st
 }
 
 /// The names in the admin's list. While Slurm does not answer, any name may be a node's.
-fn select(context: &Context, list: Option<&str>, nodes: Option<&[Peer]>) -> Result<Option<Vec<String>>> {
+fn select(
+    context: &Context,
+    list: Option<&str>,
+    nodes: Option<&[Peer]>,
+) -> Result<Option<Vec<String>>> {
     let Some(list) = list else {
         return Ok(None);
     };
@@ -143,7 +153,11 @@ fn select(context: &Context, list: Option<&str>, nodes: Option<&[Peer]>) -> Resu
         None => hostlist::expand(list)?,
     };
     let known = known.iter().map(String::as_str).collect();
-    Ok(Some(selection::select(Some(list), &known, context.installation.scheduler)?))
+    Ok(Some(selection::select(
+        Some(list),
+        &known,
+        context.installation.scheduler,
+    )?))
 }
 
 /// The review says so if it is not up to date.

@@ -83,7 +83,11 @@ fn output(context: &Context, change: &PauseChange) -> Result<Output> {
         slurm_error: change.not_in_scheduler.as_deref(),
     };
     let status = json.slurm_error.map_or(0, |_| NOT_IN_SCHEDULER);
-    Output::new(text(change, context.installation.scheduler.title()), &json, status)
+    Output::new(
+        text(change, context.installation.scheduler.title()),
+        &json,
+        status,
+    )
 }
 
 fn text(change: &PauseChange, scheduler: &str) -> String {
@@ -97,9 +101,13 @@ fn text(change: &PauseChange, scheduler: &str) -> String {
     ];
     if let Some(why) = &change.not_in_scheduler {
         let why = one_line(why);
-        lines.push(format!("{scheduler} does not keep it, so run this again: {why}"));
+        lines.push(format!(
+            "{scheduler} does not keep it, so run this again: {why}"
+        ));
     } else if !change.reach.missed.is_empty() {
-        lines.push(format!("{scheduler} keeps it for those, and each reads it before it next acts."));
+        lines.push(format!(
+            "{scheduler} keeps it for those, and each reads it before it next acts."
+        ));
     }
     if let Some(why) = &change.not_announced {
         lines.push(format!("No notification was sent: {}", one_line(why)));

@@ -231,4 +231,3 @@ fn check_jail(jail: &str, prefix: &Path) -> Result<(), String> {
     let relative_prefix = prefix.strip_prefix("/").unwrap_or(prefix);
     check_programs(&Path::new(jail).join(relative_prefix))
 }
-

@@ -158,7 +158,11 @@ impl<'a> Cluster<'a> {
         };
         let all = self.nodes.iter().map(|node| node.name.as_str());
         let scheduler = self.context.installation.scheduler;
-        Ok(selection::select(list, &all.filter(is_meant).collect(), scheduler)?)
+        Ok(selection::select(
+            list,
+            &all.filter(is_meant).collect(),
+            scheduler,
+        )?)
     }
 
     /// The names of all nodes.

@@ -1,9 +1,9 @@
 //! What only this node knows of its state.
 
 use anyhow::Result;
-use gpuvet_model::health::{drain, kubernetes_words};
 use gpuvet_model::health::explain::explain;
 use gpuvet_model::health::node_health::NodeHealth;
+use gpuvet_model::health::{drain, kubernetes_words};
 use gpuvet_model::messages::admin::{NodeDecision, NodeEvidence};
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_scheduler::Freshness;

@@ -89,7 +89,9 @@ impl Exchange<'_> {
         let socket = envelope::socket_for(self.context, request);
         let request = serde_json::to_value(request)?;
         let message = serde_json::to_string(&Envelope { request, reply_to })?;
-        Ok(scheduler.transport()?.send_to_each(self.nodes, &socket, message, deadline)?)
+        Ok(scheduler
+            .transport()?
+            .send_to_each(self.nodes, &socket, message, deadline)?)
     }
 
     fn all_failed(&self, error: &anyhow::Error) -> Undelivered {

@@ -42,7 +42,9 @@ impl Mailbox {
             directory,
         };
 
-        scheduler.transport()?.send(context.node(), &mailbox.socket(), "{}".into(), deadline)?;
+        scheduler
+            .transport()?
+            .send(context.node(), &mailbox.socket(), "{}".into(), deadline)?;
         let has_arrived = wait::readable(&mailbox.listener, Some(Duration::ZERO));
         ensure!(has_arrived, "a message to this host did not arrive");
         mailbox.listener.accept()?;

@@ -91,7 +91,11 @@ fn node_with_hook<'a>(
     };
     let has_answered = |name: &&String| matches!(outcomes.get(*name), Some(Outcome::Answered(_)));
     let all = cluster.nodes().iter().map(|node| &node.name);
-    outcomes.keys().filter(has_answered).chain(all).find(has_hook)
+    outcomes
+        .keys()
+        .filter(has_answered)
+        .chain(all)
+        .find(has_hook)
 }
 
 /// A GPU node is the surest to have a hook that works, and one that the command has just reached

@@ -70,5 +70,7 @@ fn send_reply(context: &Context, to: &ReplyAddress, answer: Result<AdminAnswer>)
     };
     let json = serde_json::to_string(&reply)?;
     let mut scheduler = context.scheduler();
-    Ok(scheduler.transport()?.send(&to.node, &to.socket, json, scheduler_deadline())?)
+    Ok(scheduler
+        .transport()?
+        .send(&to.node, &to.socket, json, scheduler_deadline())?)
 }

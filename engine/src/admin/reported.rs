@@ -57,7 +57,9 @@ impl ReportedNodes {
         let is_named = |node: &&mut ReportedNode| names.binary_search(&node.peer.name).is_ok();
         let chosen = self.nodes.iter_mut().filter(is_named).collect();
         let failures = reports.update_copies(chosen, change).into_iter();
-        self.unwritten = failures.map(|(name, why)| (name, why.to_string())).collect();
+        self.unwritten = failures
+            .map(|(name, why)| (name, why.to_string()))
+            .collect();
         match self.unwritten.values().next() {
             Some(why) => bail!("{}: {why}", hostlist::compress(self.unwritten.keys())),
             None => Ok(()),

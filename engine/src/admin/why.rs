@@ -7,8 +7,8 @@ use gpuvet_model::config::Budget;
 use gpuvet_model::health::budget::{BudgetUsage, Peer};
 use gpuvet_model::health::scheduler_copy::SchedulerCopy;
 use gpuvet_model::messages::admin::{
-    AdminAnswer, AdminRequest, BudgetSpent, NoEvidence, NodeEvidence, Outcome, Published, SchedulerView,
-    WhyAnswer,
+    AdminAnswer, AdminRequest, BudgetSpent, NoEvidence, NodeEvidence, Outcome, Published,
+    SchedulerView, WhyAnswer,
 };
 
 use super::report::is_beside_agent;
@@ -50,7 +50,10 @@ fn from_reports(context: &Context, cluster: &Cluster, names: &[String]) -> Vec<W
     let now = context.now().wall;
     let mut budgets = Budgets::new(context, cluster);
     // This host may have no config, so the budget is the one that the nodes go by.
-    let any_budget = cluster.nodes().iter().find_map(|it| budget_of(cluster, &it.name));
+    let any_budget = cluster
+        .nodes()
+        .iter()
+        .find_map(|it| budget_of(cluster, &it.name));
     let mut answers = Vec::new();
     for node in names.iter().filter_map(|name| cluster.reported(name)) {
         let report = node.report.as_ref().ok();

@@ -264,7 +264,10 @@ fn send(context: &Context, nodes: &str, message: &NoticeMessage) -> Result<()> {
     let json = serde_json::to_string(message)?;
     let socket = context.runtime(SOCKET);
     let deadline = Instant::now() + CALL_TIMEOUT;
-    Ok(context.scheduler().transport()?.send(nodes, &socket, json, deadline)?)
+    Ok(context
+        .scheduler()
+        .transport()?
+        .send(nodes, &socket, json, deadline)?)
 }
 
 /// Returns whether that was the last try.

@@ -148,5 +148,7 @@ pub fn send(
     deadline: Instant,
 ) -> Result<()> {
     let json = serde_json::to_string(message)?;
-    Ok(scheduler.transport()?.send(nodes, &context.runtime(SOCKET), json, deadline)?)
+    Ok(scheduler
+        .transport()?
+        .send(nodes, &context.runtime(SOCKET), json, deadline)?)
 }

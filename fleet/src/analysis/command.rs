@@ -74,12 +74,17 @@ impl Command {
             Self::Jobs | Self::FailedJobs => {
                 format!("kubectl get pods -A --field-selector spec.nodeName={node}")
             }
-            Self::Reboot => format!("kubectl drain {node} --ignore-daemonsets && ssh {node} reboot"),
+            Self::Reboot => {
+                format!("kubectl drain {node} --ignore-daemonsets && ssh {node} reboot")
+            }
             Self::TestAndResume => {
                 format!("{on_node} gpuvet diag --level standard && kubectl uncordon {node}")
             }
             Self::Reset(gpu) if exec.is_some() => {
-                format!("{on_node} gpuvet detach -- nvidia-smi --gpu-reset -i {}", quoted(gpu))
+                format!(
+                    "{on_node} gpuvet detach -- nvidia-smi --gpu-reset -i {}",
+                    quoted(gpu)
+                )
             }
             Self::Cases | Self::Rma(_) => format!("{on_node} {}", self.with_slurm(nodes)),
             // These have nothing of Slurm's.

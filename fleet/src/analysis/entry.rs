@@ -33,7 +33,9 @@ pub struct Entry {
 impl Entry {
     pub(super) fn new(item: AttentionItem, waits_for: Vec<Wait>, command: Option<Command>) -> Self {
         Self {
-            next: command.as_ref().map(|it| it.line(&[&item.subject], &Tools::Slurm)),
+            next: command
+                .as_ref()
+                .map(|it| it.line(&[&item.subject], &Tools::Slurm)),
             item,
             waits_for,
             command,

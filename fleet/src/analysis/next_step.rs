@@ -68,7 +68,8 @@ impl Case<'_> {
             None => Command::Reasons,
         };
         let step = self.reboot_under_way().unwrap_or_else(|| {
-            let is_only_unready = self.scheduler == SchedulerKind::Kubernetes && !self.state.drained;
+            let is_only_unready =
+                self.scheduler == SchedulerKind::Kubernetes && !self.state.drained;
             if is_only_unready {
                 return self.only(person("to find out why it is not ready"));
             }
@@ -135,7 +136,10 @@ impl Case<'_> {
     }
 
     fn reboot_under_way(&self) -> Option<NextStep> {
-        let reboot = Wait::new(WaitKind::Reboot, format!("its reboot by {}", self.scheduler.rebooter()));
+        let reboot = Wait::new(
+            WaitKind::Reboot,
+            format!("its reboot by {}", self.scheduler.rebooter()),
+        );
         self.state.rebooting.then(|| self.once_empty([reboot]))
     }
 

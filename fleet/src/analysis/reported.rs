@@ -63,7 +63,9 @@ pub fn overview_of_reports(
     let mut overview = sources.overview();
     overview.unused_jobs = None;
 
-    let reports = nodes.iter().filter_map(|it| Some((it.name(), it.report.as_ref().ok()?)));
+    let reports = nodes
+        .iter()
+        .filter_map(|it| Some((it.name(), it.report.as_ref().ok()?)));
     let pods = BTreeMap::from_iter(reports.map(|(name, report)| (name, report.pod.as_ref())));
     for entry in &mut overview.attention {
         let pod = pods.get(entry.item.subject.as_str()).copied().flatten();

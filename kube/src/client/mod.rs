@@ -6,7 +6,7 @@ mod job_control;
 mod node_control;
 mod node_handle;
 mod node_lists;
-mod transport;
+mod route;
 
 pub use connection::Client;
 pub use node_control::REBOOT_SENTINEL;

@@ -105,6 +105,12 @@ impl NodeHandle {
         Err(refuse("it changes too often"))
     }
 
+    /// Sends a merge patch, for annotations that need no compare-and-swap.
+    pub fn patch(&self, patch: &Value, deadline: Instant) -> api::Result<Arc<Node>> {
+        let target = Target::node(&self.name);
+        Ok(self.remember(self.api.patch(&target, Patch::Merge, patch, deadline)?))
+    }
+
     /// Sends a strategic merge patch of its status, which may also have annotations.
     pub fn patch_status(&self, patch: &Value, deadline: Instant) -> api::Result<Arc<Node>> {
         let status = Target::node(&self.name).subresource("status");

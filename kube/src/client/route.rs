@@ -64,7 +64,8 @@ impl Reports for Client {
     fn try_change(&self, name: &str) -> Result<()> {
         let target = Target::node(name).with("dryRun", "All");
         let patch = copies::patch(&FieldUpdate::Extra("{}".into()));
-        self.api.patch::<IgnoredAny>(&target, Patch::Merge, &patch, deadline())?;
+        self.api
+            .patch::<IgnoredAny>(&target, Patch::Merge, &patch, deadline())?;
         Ok(())
     }
 
@@ -78,7 +79,8 @@ impl Reports for Client {
 
     fn leave_notice(&self, name: &str, order: u32, notice: &AdminRequest) -> Result<()> {
         let patch = notices::patch_to_leave(order, notice);
-        self.api.patch::<IgnoredAny>(&Target::node(name), Patch::Merge, &patch, deadline())?;
+        self.api
+            .patch::<IgnoredAny>(&Target::node(name), Patch::Merge, &patch, deadline())?;
         Ok(())
     }
 }

@@ -61,6 +61,9 @@ section! {
         /// check where it is.
         #[serde(deserialize_with = "some_absolute")]
         slurm_conf: Option<PathBuf> = None,
+        /// The kubelet's directory, on Kubernetes.
+        #[serde(deserialize_with = "absolute")]
+        kubelet: PathBuf = "/var/lib/kubelet".into(),
     }
 }
 
@@ -603,6 +606,8 @@ named! {
         KillLeftovers = "kill_leftovers",
         /// Requeue or cancel a job that uses none of its GPUs, as its `when_unused` says.
         GiveBack = "give_back",
+        /// Evict a pod whose GPU has failed.
+        Evict = "evict",
     }
 }
 

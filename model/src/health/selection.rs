@@ -18,13 +18,22 @@ pub enum BadSelection {
     /// It has no name, as when a shell variable was not set. That must not mean all nodes.
     #[error("the list of nodes is empty")]
     Empty,
-    /// The names that the cluster lacks, as a list.
-    #[error("{} knows no node {1}", .0.title())]
-    Unknown(SchedulerKind, String),
+    /// It has names that the cluster lacks.
+    #[error("{scheduler} knows no node {list}")]
+    Unknown {
+        /// The scheduler's name.
+        scheduler: &'static str,
+        /// Those names.
+        list: String,
+    },
 }
 
 /// The names in the list, sorted and each once. With no list, all that are `known`.
-pub fn select(list: Option<&str>, known: &BTreeSet<&str>, scheduler: SchedulerKind) -> Result<Vec<String>, BadSelection> {
+pub fn select(
+    list: Option<&str>,
+    known: &BTreeSet<&str>,
+    scheduler: SchedulerKind,
+) -> Result<Vec<String>, BadSelection> {
     let Some(list) = list else {
         return Ok(known.iter().map(|&name| name.into()).collect());
     };
@@ -35,7 +44,10 @@ pub fn select(list: Option<&str>, known: &BTreeSet<&str>, scheduler: SchedulerKi
     let unknown = names.iter().filter(|name| !known.contains(name.as_str()));
     match hostlist::compress(unknown) {
         unknown if unknown.is_empty() => Ok(Vec::from_iter(names)),
-        unknown => Err(BadSelection::Unknown(scheduler, unknown)),
+        list => Err(BadSelection::Unknown {
+            scheduler: scheduler.title(),
+            list,
+        }),
     }
 }
 

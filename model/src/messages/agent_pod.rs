@@ -20,6 +20,7 @@ impl AgentPod {
             name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain)
         };
         let Self { namespace, name } = self;
-        (is_name(namespace) && is_name(name)).then(|| format!("kubectl exec -n {namespace} {name} --"))
+        (is_name(namespace) && is_name(name))
+            .then(|| format!("kubectl exec -n {namespace} {name} --"))
     }
 }

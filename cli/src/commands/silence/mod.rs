@@ -96,9 +96,10 @@ pub fn run(context: &Context, command: Command) -> Result<Output> {
         Command::List(nodes) if nodes.are_this_node(context) => {
             print::output(&silence::list(context)?, scheduler)
         }
-        Command::List(nodes) => {
-            print::list(&cluster_silence::list(context, nodes.list(context)?.as_deref())?)
-        }
+        Command::List(nodes) => print::list(&cluster_silence::list(
+            context,
+            nodes.list(context)?.as_deref(),
+        )?),
         Command::Remove { id, list, selector } => {
             let nodes = selector.or_list(context, list.as_deref())?;
             if nodes.is_none() && !CLUSTER_IDS.contains(&id) && is_compute_node(context) {

@@ -119,9 +119,13 @@ fn changed(done: &str, what: &str, change: &SilenceChange, scheduler: &str) -> R
     lines.push(change.reach.describe(what));
     if let Some(why) = &change.not_in_scheduler {
         let why = one_line(why);
-        lines.push(format!("{scheduler} does not keep it for all of them: {why}"));
+        lines.push(format!(
+            "{scheduler} does not keep it for all of them: {why}"
+        ));
     } else if !change.reach.missed.is_empty() {
-        lines.push(format!("{scheduler} keeps it for those, and each reads it at its next health check."));
+        lines.push(format!(
+            "{scheduler} keeps it for those, and each reads it at its next health check."
+        ));
     }
 
     let json = ChangeOutput {

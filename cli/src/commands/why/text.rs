@@ -7,9 +7,7 @@ use gpuvet_model::health::pause::Pause;
 use gpuvet_model::health::{kubernetes_words, reason};
 use gpuvet_model::jobs::DecisionRecord;
 use gpuvet_model::messages::AgentPod;
-use gpuvet_model::messages::admin::{
-    BudgetSpent, NoEvidence, NodeDecision, Published, WhyAnswer,
-};
+use gpuvet_model::messages::admin::{BudgetSpent, NoEvidence, NodeDecision, Published, WhyAnswer};
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::hostlist;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
@@ -101,7 +99,10 @@ fn summary(answer: &WhyAnswer, config: &Config) -> String {
             }
             lines.push(budget_line(&view.budget));
         }
-        Err(why) => lines.push(format!("{node}: its state in {} is not known: {why}", kind.title())),
+        Err(why) => lines.push(format!(
+            "{node}: its state in {} is not known: {why}",
+            kind.title()
+        )),
     }
     lines.extend(answer.pause.as_ref().map(pause_line));
 
@@ -211,7 +212,10 @@ pub fn severity_word(severity: Severity, is_ignored: bool) -> &'static str {
 }
 
 /// The lines that explain a finding, each with its name.
-pub fn finding_fields(explanation: &Explanation, kind: SchedulerKind) -> Vec<(&'static str, String)> {
+pub fn finding_fields(
+    explanation: &Explanation,
+    kind: SchedulerKind,
+) -> Vec<(&'static str, String)> {
     let mut fields = vec![
         ("evidence", evidence_line(explanation)),
         ("rule", explanation.rule.clone()),

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::*;
 use crate::analysis::Group;
+use crate::analysis::command::Tools;
 use crate::testing::{Cluster, fault};
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -374,7 +375,7 @@ fn the_header_counts_each_node_in_one_mode() {
 
 #[test]
 fn no_name_adds_words_to_a_command() {
-    let reset = Command::Reset("a;b".into()).line(&["x y"]);
+    let reset = Command::Reset("a;b".into()).line(&["x y"], &Tools::Slurm);
     let words = shlex::split(&reset).unwrap();
     assert_eq!(words[1], "x y");
     let on_node = shlex::split(&words[2..].join(" ")).unwrap();

@@ -47,7 +47,10 @@ impl Facts<'_> {
         report.add("kernel log", node::kernel_log(self));
         report.add("driver", node::driver(self));
         if let Some(took) = self.local.driver_took {
-            report.add("persistence mode", node::persistence_mode(&self.local, files.config, took));
+            report.add(
+                "persistence mode",
+                node::persistence_mode(&self.local, files.config, took),
+            );
         }
         if let Some(can_run) = &self.local.load_test
             && files.config.diag.gate

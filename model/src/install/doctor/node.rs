@@ -86,7 +86,11 @@ pub(super) fn driver(facts: &Facts) -> Option<Problem> {
 }
 
 /// Without it, the driver initialises each idle GPU anew for every program that asks.
-pub(super) fn persistence_mode(facts: &NodeFacts, config: &Config, driver_took: Duration) -> Option<Problem> {
+pub(super) fn persistence_mode(
+    facts: &NodeFacts,
+    config: &Config,
+    driver_took: Duration,
+) -> Option<Problem> {
     let off = facts.without_persistence.iter();
     let off: Vec<String> = off.map(|index| format!("GPU{index}")).collect();
     let what = if !off.is_empty() {

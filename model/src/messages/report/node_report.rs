@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::{Check, Finding};
-use crate::config::{Budget, Config, Mode};
+use crate::config::{Budget, Config, Mode, Permit};
 use crate::health::node_health::NodeHealth;
 use crate::health::repair::RepairStatus;
 use crate::health::silence::Silence;
@@ -135,7 +135,9 @@ impl NodeReport {
         let mut trouble = BTreeMap::new();
         for finding in &findings {
             if let Some(need) = Need::lacking_by(finding) {
-                trouble.entry(need).or_insert_with(|| one_line(&finding.to_string()));
+                trouble
+                    .entry(need)
+                    .or_insert_with(|| one_line(&finding.to_string()));
             }
         }
 
@@ -148,7 +150,7 @@ impl NodeReport {
             mode: config.mode,
             budget: config.budget.clone(),
             has_hook: !config.notify.command.is_empty(),
-            evicts: false,
+            evicts: config.policy.actions.contains(&Permit::Evict),
             orders: TakenOrders::of(health),
             repair: RepairStatus::of(health, config),
             is_withheld: health.drain.state().withheld().is_some(),

@@ -69,7 +69,10 @@ fn a_flood_of_findings_leaves_a_small_report_that_has_the_worst() {
     };
     node.health.unknown = (0..200).map(unreadable).collect();
     let mut report = node.report();
-    assert_eq!(report.evidence.findings, explain(&node.health, &node.config));
+    assert_eq!(
+        report.evidence.findings,
+        explain(&node.health, &node.config)
+    );
 
     report.cut_to_size();
     let json = serde_json::to_string(&report).unwrap();
@@ -93,7 +96,8 @@ fn an_order_counts_as_taken_only_by_the_word_of_an_agent_that_runs() {
     write(&mut reported, |copy| copy.order = Some(order.clone()));
     assert_eq!(reported.outcome_of(&request, now), None);
 
-    node.health.take_pause_order(&order, &node.config, &node.now);
+    node.health
+        .take_pause_order(&order, &node.config, &node.now);
     reported.report = Ok(node.report());
     let taken = Outcome::Answered(AdminAnswer::OrderTaken);
     assert_eq!(reported.outcome_of(&request, now), Some(taken));
@@ -129,7 +133,10 @@ fn a_node_cannot_put_its_own_words_in_an_admins_command() {
         let (namespace, name) = ("gpuvet".into(), name.into());
         AgentPod { namespace, name }.exec()
     };
-    assert_eq!(exec("gpuvet-x7").unwrap(), "kubectl exec -n gpuvet gpuvet-x7 --");
+    assert_eq!(
+        exec("gpuvet-x7").unwrap(),
+        "kubectl exec -n gpuvet gpuvet-x7 --"
+    );
     for name in ["", "a; reboot", "$(id)", "--server=x", "a\nb"] {
         assert_eq!(exec(name), None);
     }

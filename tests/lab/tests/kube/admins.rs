@@ -98,7 +98,10 @@ fn orders_on(node: &Node) -> Value {
 
 #[test]
 fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
-    let lab = start(3, "notify.command = ['sh', '-c', 'cat >>/lab/log/hook.log']");
+    let lab = start(
+        3,
+        "notify.command = ['sh', '-c', 'cat >>/lab/log/hook.log']",
+    );
     let [n1, n2, n3] = [1, 2, 3].map(|number| lab.node(number));
     add_nodes(&lab, ["cpu-1".into()], json!({}));
 
@@ -114,7 +117,10 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     assert_eq!(orders_on(&n1), Value::Null);
 
     let paused = order(&lab, "pause --for 2h --note 'driver \"upgrade\" | a=b'");
-    assert_has(&paused, &["n[1-3]: paused by admin", "3 of 3 nodes have it."]);
+    assert_has(
+        &paused,
+        &["n[1-3]: paused by admin", "3 of 3 nodes have it."],
+    );
     n1.inject(Fault::GspTimeout, 3);
     let fleet = printed(&wait_to_see(&lab, "fleet", "faulty_in_service: n1"), 0);
     assert_has(&fleet, &["it is paused", "driver \"upgrade\" | a=b"]);
@@ -185,7 +191,14 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     let lab = start(3, "budget = {at_least = 1, percent = 0}");
     let [n1, n2, n3] = [1, 2, 3].map(|number| lab.node(number));
     let fleet = run(&lab, "fleet");
-    assert_has(&fleet, &["3 nodes with 24 GPUs", "0 of 1 spent", "Nothing needs attention."]);
+    assert_has(
+        &fleet,
+        &[
+            "3 nodes with 24 GPUs",
+            "0 of 1 spent",
+            "Nothing needs attention.",
+        ],
+    );
 
     n1.inject(Fault::GspTimeout, 3);
     n1.wait_for_drain("gpuvet: GPU3 Xid 119");
@@ -193,10 +206,21 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     wait_to_see(&lab, "why n2", "withheld: the drain budget of 1");
     wait_to_see(&lab, "why n1", "cordoned, so that it gets no new pods");
     lab.kubectl("cordon n3");
-    add_nodes(&lab, [CLOUD_NODE.into()], json!({"nvidia.com/gpu.present": "true"}));
+    add_nodes(
+        &lab,
+        [CLOUD_NODE.into()],
+        json!({"nvidia.com/gpu.present": "true"}),
+    );
 
     let why = printed(&as_viewer(&lab, "why n1"), 0);
-    assert_has(&why, &["n1 is cordoned: gpuvet: GPU3 Xid 119", "1 of 1 spent. n1", "Xid 119 x1"]);
+    assert_has(
+        &why,
+        &[
+            "n1 is cordoned: gpuvet: GPU3 Xid 119",
+            "1 of 1 spent. n1",
+            "Xid 119 x1",
+        ],
+    );
     let fleet = wait_to_see(&lab, "fleet", "gpuvet detach -- nvidia-smi --gpu-reset");
     let silent = format!("silent: {CLOUD_NODE}");
     let worst_first = ["faulty_in_service: n2", &silent, "drained: n1", "out: n3"];
@@ -206,24 +230,38 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     assert!(places.is_sorted());
 
     let list = printed(&as_viewer(&lab, &format!("why 'n[1-3],{CLOUD_NODE}'")), 0);
-    assert_has(&list, &["n3 is cordoned by kubectl", "no agent has reported"]);
+    assert_has(
+        &list,
+        &["n3 is cordoned by kubectl", "no agent has reported"],
+    );
     assert_has(&printed(&lab.try_gpuvet("why"), 3), &["say which nodes"]);
 
     // In the pod, it reads the node afresh, and has the same findings.
     let fresh: Value = printed(&n1.try_sh("gpuvet --json why"), 0).parse().unwrap();
     let reported = json_of(&lab, "why n1");
-    assert_eq!((&fresh["local"], &reported["local"]), (&json!(true), &json!(false)));
+    assert_eq!(
+        (&fresh["local"], &reported["local"]),
+        (&json!(true), &json!(false))
+    );
     assert_eq!(fresh["findings"], reported["findings"]);
     assert_eq!(reported["kubernetes"]["drained"], true);
     assert_has(&printed(&n1.try_sh("gpuvet rma --list"), 0), &["Xid 119"]);
     assert_has(&printed(&n3.try_sh("gpuvet metrics"), 0), &["gpuvet_"]);
-    printed(&n3.try_sh("gpuvet check && gpuvet relearn && gpuvet detach -- true"), 0);
+    printed(
+        &n3.try_sh("gpuvet check && gpuvet relearn && gpuvet detach -- true"),
+        0,
+    );
 
     n1.halt();
     let not_ready = r#"{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}"#;
-    lab.kubectl(&format!("patch node n1 --subresource=status --patch='{not_ready}'"));
+    lab.kubectl(&format!(
+        "patch node n1 --subresource=status --patch='{not_ready}'"
+    ));
     let why = run(&lab, "why n1");
-    assert_has(&why, &["may be out of date, since it is not ready", "Xid 119 x1"]);
+    assert_has(
+        &why,
+        &["may be out of date, since it is not ready", "Xid 119 x1"],
+    );
 
     for command in [
         "setup",
@@ -249,12 +287,28 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
     // The lab's nodes have no kubelet.
     let no_kubelet = "warn  kubelet: pods get no goodput";
     let found = printed(&lab.try_gpuvet("doctor"), 1);
-    let fine = ["ok    daemonset", "ok    rights", "ok    admission policy", "ok    versions"];
+    let fine = [
+        "ok    daemonset",
+        "ok    rights",
+        "ok    admission policy",
+        "ok    versions",
+    ];
     assert_has(&found, &[&fine[..], &[no_kubelet]].concat());
     let found = printed(&n1.try_sh("gpuvet doctor"), 1);
-    assert_has(&found, &["ok    rights", "ok    agent", "ok    kernel log", no_kubelet]);
+    assert_has(
+        &found,
+        &[
+            "ok    rights",
+            "ok    agent",
+            "ok    kernel log",
+            no_kubelet,
+        ],
+    );
     let found = printed(&as_viewer(&lab, "doctor"), 1);
-    assert_has(&found, &["skip  daemonset: cannot list daemonsets", "ok    agents"]);
+    assert_has(
+        &found,
+        &["skip  daemonset: cannot list daemonsets", "ok    agents"],
+    );
 
     lab.configure("budget.percnt = 5");
     n1.stop_agent();
@@ -268,7 +322,11 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
     role["metadata"] = json!({"name": "gpuvet"});
     lab.apply(&role);
     lab.kubectl("delete validatingadmissionpolicybinding gpuvet");
-    add_nodes(&lab, [CLOUD_NODE.into()], json!({"nvidia.com/gpu.present": "true"}));
+    add_nodes(
+        &lab,
+        [CLOUD_NODE.into()],
+        json!({"nvidia.com/gpu.present": "true"}),
+    );
     let no_right = "FAIL  rights: the agent's service account may not patch nodes/status\n";
     let found = printed(&wait_to_see(&lab, "doctor", no_right), 2);
     let no_agent = format!("FAIL  agents: {CLOUD_NODE}: no agent has reported");
@@ -276,12 +334,24 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
     assert_has(&printed(&n1.try_sh("gpuvet doctor"), 2), &[no_right]);
 
     lab.stop_api_server();
-    for command in ["doctor", "fleet", "why n1", "pause --note no", "silence list"] {
+    for command in [
+        "doctor",
+        "fleet",
+        "why n1",
+        "pause --note no",
+        "silence list",
+    ] {
         let error = printed(&lab.try_gpuvet(command), 3);
         assert_has(&error, &["cannot list nodes: https://", "refused"]);
     }
     let found = printed(&n1.try_sh("gpuvet doctor"), 2);
     assert_has(&found, &["FAIL  api server", "ok    driver"]);
     let why = printed(&n1.try_sh("gpuvet why"), 0);
-    assert_has(&why, &["its state in Kubernetes is not known", "No check finds anything."]);
+    assert_has(
+        &why,
+        &[
+            "its state in Kubernetes is not known",
+            "No check finds anything.",
+        ],
+    );
 }

@@ -41,7 +41,10 @@ impl<'a> Round<'a> {
         let socket = self.context.runtime(SOCKET);
         let json = serde_json::to_string(message)?;
         let deadline = scheduler_deadline();
-        Ok(self.scheduler.transport()?.send(nodes, &socket, json, deadline)?)
+        Ok(self
+            .scheduler
+            .transport()?
+            .send(nodes, &socket, json, deadline)?)
     }
 
     /// Writes a line to the job's output, if the site allows that.

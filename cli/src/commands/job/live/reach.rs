@@ -52,7 +52,8 @@ impl<'a> LiveNodes<'a> {
         thread::spawn(move || {
             let peer = node_state::peer(node, SchedulerNode::default());
             let deadline = Instant::now() + live::TIMEOUT;
-            let failures = (scheduler.transport()).and_then(|it| it.send_to_each(&[&peer], &socket, String::new(), deadline));
+            let failures = (scheduler.transport())
+                .and_then(|it| it.send_to_each(&[&peer], &socket, String::new(), deadline));
             let is_dead = failures.is_ok_and(|why| why.values().any(|why| why == NO_SLURMD));
             let node = peer.name;
             sender.send(Probed { node, is_dead }).is_ok()

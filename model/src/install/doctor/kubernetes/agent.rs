@@ -1,7 +1,7 @@
 //! The checks in an agent's pod.
 
-use super::rights::{self, Right};
 use super::fixes;
+use super::rights::{self, Right};
 use crate::checks::Check;
 use crate::config::{Config, Mode};
 use crate::install::doctor::{NodeFacts, Problem, Report, node, return_gate};
@@ -42,12 +42,18 @@ impl AgentFacts<'_> {
             (Need::Driver, driver.map(ToString::to_string)),
             (Need::Kubelet, self.kubelet.clone().err()),
         ] {
-            report.add(need.name(), why_lacking.map(|why| fixes::lacking(need, &why)));
+            report.add(
+                need.name(),
+                why_lacking.map(|why| fixes::lacking(need, &why)),
+            );
         }
         report.add(Need::State.name(), facts.state.clone().err());
 
         if let Some(took) = facts.driver_took {
-            report.add("persistence mode", node::persistence_mode(facts, config, took));
+            report.add(
+                "persistence mode",
+                node::persistence_mode(facts, config, took),
+            );
         }
         if let Some(can_run) = &facts.load_test
             && config.diag.gate

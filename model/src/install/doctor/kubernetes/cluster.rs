@@ -128,7 +128,10 @@ impl ClusterFacts<'_> {
         for node in self.nodes {
             match node.present_report(self.now) {
                 Ok(report) if report.is_unchecked => {
-                    by_absence.entry(Absence::Silent).or_default().push(node.name());
+                    by_absence
+                        .entry(Absence::Silent)
+                        .or_default()
+                        .push(node.name());
                 }
                 Ok(_) | Err(Absence::NodeIsDown) => {}
                 Err(absence) => by_absence.entry(absence).or_default().push(node.name()),
@@ -163,7 +166,10 @@ impl ClusterFacts<'_> {
     }
 
     fn lack_of(&self, need: Need) -> Option<Problem> {
-        let lacking = || self.reports().filter(|(_, it)| it.trouble.contains_key(&need));
+        let lacking = || {
+            self.reports()
+                .filter(|(_, it)| it.trouble.contains_key(&need))
+        };
         let (first, report) = lacking().next()?;
         let why = one_line(report.trouble.get(&need)?);
         let what = match &Vec::from_iter(lacking().map(|(node, _)| node))[..] {
