@@ -1,7 +1,8 @@
 //! Kubernetes as gpuvet's scheduler.
 //!
 //! [`access`] finds the API server, and [`api`] makes the calls. `client` turns those
-//! into the scheduler traits, and [`nodes`] says what a Node means.
+//! into the scheduler traits, and [`nodes`] says what a Node means. [`pods`] makes jobs of the
+//! pods that the [`kubelet`] has given GPUs.
 
 #![forbid(unsafe_code)]
 
@@ -9,8 +10,10 @@ pub mod access;
 pub mod api;
 mod client;
 pub mod installed;
+pub mod kubelet;
 pub mod nodes;
 pub mod objects;
+pub mod pods;
 pub mod reports;
 mod scheduler;
 

@@ -8,12 +8,15 @@ use std::time::Duration;
 use gpuvet_model::config::Config;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::LearntGpus;
+use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_scheduler::{Connection, Discover, Freshness, LocalNode, NodeConfig, Scheduler};
+use serde_json::Value;
 
 use crate::api::Api;
 use crate::client::{Client, LastSeen, NodeHandle, REBOOT_SENTINEL};
 use crate::nodes;
+use crate::pods::{PodEntry, PodTable};
 
 /// How often the agent checks its node.
 pub const HEALTH_CHECK_EVERY: Duration = Duration::from_mins(1);
@@ -27,6 +30,7 @@ pub struct Kubernetes {
     api: Arc<Api>,
     node: String,
     reboot_sentinel: PathBuf,
+    pods: PodTable,
 }
 
 impl Discover for Kubernetes {
@@ -49,6 +53,7 @@ impl Discover for Kubernetes {
             api: Arc::clone(&API),
             node: installation.node.clone(),
             reboot_sentinel: config.paths.runtime.join(REBOOT_SENTINEL),
+            pods: PodTable::of(&config.paths),
         }
     }
 }
@@ -61,6 +66,7 @@ impl Scheduler for Kubernetes {
             own_node: self.own_node(),
             last_read: None,
             reboot_sentinel: self.reboot_sentinel.clone(),
+            pods: self.pods.clone(),
         })
     }
 
@@ -79,12 +85,45 @@ impl Scheduler for Kubernetes {
     fn carries_messages(&self) -> bool {
         false
     }
+
+    fn job_name(&self, job: JobId) -> String {
+        match self.pods.read().get(job) {
+            Some(entry) => format!("pod {}", entry.full_name()),
+            None => "a pod that has gone".into(),
+        }
+    }
+
+    fn name_job_in(&self, notice: String) -> String {
+        let mut named: Value = serde_json::from_str(&notice).unwrap_or_default();
+        let Ok(job) = serde_json::from_value(named["job"].clone()) else {
+            return notice;
+        };
+        named["job"] = self.pods.read().get(job).map(PodEntry::full_name).into();
+        named.to_string()
+    }
+
+    fn job_of_process(&self, pid: u32) -> Option<JobId> {
+        self.pods.job_of_process(pid)
+    }
+
+    fn jobs_leave_processes(&self) -> bool {
+        false
+    }
+
+    fn has_unknown_jobs(&self) -> bool {
+        self.pods.may_lack_pods()
+    }
 }
 
 impl Kubernetes {
     /// For the calls that are Kubernetes's alone.
     pub fn api(&self) -> &Api {
         &self.api
+    }
+
+    /// Which pod each of this node's jobs is.
+    pub fn pods(&self) -> &PodTable {
+        &self.pods
     }
 
     /// The node that this process is on.

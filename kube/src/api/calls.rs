@@ -67,6 +67,8 @@ struct Page<T> {
 struct PageMetadata {
     #[serde(rename = "continue", default)]
     next: String,
+    #[serde(rename = "resourceVersion", default)]
+    version: String,
 }
 
 #[derive(Deserialize)]
@@ -122,6 +124,16 @@ impl Api {
             }
             target = first.clone().with("continue", page.metadata.next);
         }
+    }
+
+    /// Reads all objects that match in one call, and the `resourceVersion` to watch them from.
+    pub fn snapshot<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        deadline: Instant,
+    ) -> Result<(Vec<T>, String)> {
+        let page: Page<T> = self.answer(&Call::reading("list", target, deadline))?;
+        Ok((page.items.unwrap_or_default(), page.metadata.version))
     }
 
     /// Reads the first `count` objects that match.

@@ -306,7 +306,8 @@ section! {
     /// `[policy]`. What gpuvet may do to running jobs and faulty nodes.
     Policy {
         /// What it may do beyond draining and advising. Choose from "cap_power",
-        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back".
+        /// "checkpoint_requeue", "requeue", "reset", "reboot", "kill_leftovers" and "give_back",
+        /// and on Kubernetes "evict".
         actions: Vec<Permit> = Vec::new(),
         /// How often gpuvet weighs a job again while a fault touches it.
         #[serde(with = "span")]
@@ -553,6 +554,15 @@ section! {
         /// How often the watcher writes it.
         #[serde(with = "span")]
         every: Duration = Duration::from_mins(1),
+    }
+}
+
+section! {
+    /// `[kubernetes]`. What only the agent on a Kubernetes node goes by.
+    Kubernetes {
+        /// How often a node writes the figures so far on one of its running pods. 0 is never.
+        #[serde(with = "span_or_zero")]
+        progress_every: Duration = Duration::from_mins(10),
     }
 }
 

@@ -4,3 +4,4 @@
 
 mod admins;
 mod chart;
+mod pods;
