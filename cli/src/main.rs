@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
-use gpuvet_engine::{Context, load_config};
+use gpuvet_engine::{Context, admin, load_config};
 use gpuvet_kube::Kubernetes;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_scheduler::Discover;
@@ -257,7 +257,7 @@ fn ensure_works_on_kubernetes(context: &Context, command: &Command) -> Result<()
         }
         Command::Relearn | Command::Detach(_) | Command::Attach | Command::Rma(_) => {
             ensure!(
-                context.config.paths.runtime.exists(),
+                admin::has_had_agent(context),
                 "no agent has run on this host; run this in the pod of the node's agent, with \
                  `kubectl exec`"
             );

@@ -2,9 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gpuvet_model::config::Config;
 use gpuvet_model::install::doctor::kubernetes::{DaemonSet, Right};
-use gpuvet_os::socket;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -112,14 +110,4 @@ pub fn missing_rights(api: &Api, subject: Subject, needed: &[Right]) -> Result<V
         }
     }
     Ok(missing)
-}
-
-/// Whether this node's kubelet listens on its pod-resources socket.
-pub fn kubelet_listens(config: &Config) -> std::result::Result<(), String> {
-    let path = config.paths.kubelet.join("pod-resources/kubelet.sock");
-    match socket::connect(&path) {
-        Ok(Some(_)) => Ok(()),
-        Ok(None) => Err(format!("no kubelet listens on {}", path.display())),
-        Err(error) => Err(format!("cannot connect to {}: {error}", path.display())),
-    }
 }

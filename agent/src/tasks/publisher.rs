@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use gpuvet_engine::background::{report as log_error, scheduler_deadline};
 use gpuvet_engine::{Context, admin};
+use gpuvet_kube::NodeHandle;
+use gpuvet_kube::kubelet::Kubelet;
 use gpuvet_kube::objects::node::Node;
 use gpuvet_kube::reports::{notices, report};
-use gpuvet_kube::{NodeHandle, installed};
 use gpuvet_model::messages::AgentPod;
 use gpuvet_model::messages::report::{Need, News, NodeReport, Pace};
 use gpuvet_os::task::{Next, Task};
@@ -54,7 +55,7 @@ impl<'a> Publisher<'a> {
             .ok()
             .zip(self.node.api().namespace().ok());
         report.pod = pod.map(|(name, namespace)| AgentPod { namespace, name });
-        if let Err(why) = installed::kubelet_listens(&self.context.config) {
+        if let Err(why) = Kubelet::at(&self.context.config.paths.kubelet).listens() {
             report.trouble.insert(Need::Kubelet, why);
         }
         report.cut_to_size();

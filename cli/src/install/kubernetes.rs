@@ -7,6 +7,7 @@ use gpuvet_engine::watcher_client::message::LOCK;
 use gpuvet_engine::{Context, admin, job_socket};
 use gpuvet_kube::Kubernetes;
 use gpuvet_kube::installed::{self, Subject};
+use gpuvet_kube::kubelet::Kubelet;
 use gpuvet_model::config::Permit;
 use gpuvet_model::install::doctor::Report;
 use gpuvet_model::install::doctor::kubernetes::{AgentFacts, ClusterFacts, DaemonSet, Right};
@@ -42,7 +43,7 @@ fn examine_agent(context: &Context, kubernetes: &Kubernetes) -> Result<Report> {
         node: local.facts(context),
         api_server: node.map(drop).map_err(|error| error.to_string()),
         missing_rights: missing_rights.map_err(|error| error.to_string()),
-        kubelet: installed::kubelet_listens(config),
+        kubelet: Kubelet::at(&config.paths.kubelet).listens(),
         agent_answers: is_running && !job_socket::is_stuck(context),
     };
     Ok(facts.diagnose())

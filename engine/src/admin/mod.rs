@@ -25,7 +25,7 @@ use crate::{Context, cases, live, notify, state, timings};
 pub use cluster::Cluster;
 pub use envelope::{link_hook_socket, socket};
 pub use pause::{PauseChange, pause, unpause};
-pub use report::{is_beside_agent, report};
+pub use report::{has_had_agent, is_beside_agent, report};
 pub use user::{ROOT, author};
 pub use why::why;
 

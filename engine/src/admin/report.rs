@@ -5,13 +5,19 @@ use std::env;
 use gpuvet_model::messages::report::NodeReport;
 
 use super::evidence;
+use crate::watcher_client::message::LOCK;
 use crate::{Context, state};
 
 /// Whether this host is a node whose agent has started, and not an admin's own machine. That may
 /// have a node's name, and other programs set the variable too.
 pub fn is_beside_agent(context: &Context) -> bool {
     let variable = context.installation.scheduler.node_variable();
-    env::var_os(variable).is_some() && context.config.paths.runtime.exists()
+    env::var_os(variable).is_some() && has_had_agent(context)
+}
+
+/// Whether an agent has started on this host since its boot.
+pub fn has_had_agent(context: &Context) -> bool {
+    context.runtime(LOCK).exists()
 }
 
 /// What the last check has found. `None` before the first of this boot, since a node that has not

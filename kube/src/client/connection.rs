@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuvet_scheduler::Error;
-
 use super::node_handle::NodeHandle;
 use crate::api::Api;
 use crate::objects::node::Node;
@@ -20,10 +18,4 @@ pub struct Client {
     pub last_read: Option<Arc<Node>>,
     pub reboot_sentinel: PathBuf,
     pub pods: PodTable,
-}
-
-impl Client {
-    pub(super) fn unsupported(&self) -> Error {
-        Error::Rejected(format!("{}: Kubernetes has no such call", self.node))
-    }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context as _, Result};
+use gpuvet_os::socket;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +123,16 @@ impl Kubelet {
     pub fn at(directory: &Path) -> Self {
         Self {
             socket: directory.join(SOCKET),
+        }
+    }
+
+    /// Whether it listens, or else why not. It is asked nothing.
+    pub fn listens(&self) -> Result<(), String> {
+        let path = self.socket.display();
+        match socket::connect(&self.socket) {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => Err(format!("no kubelet listens on {path}")),
+            Err(error) => Err(format!("cannot connect to {path}: {error}")),
         }
     }
 

@@ -326,7 +326,7 @@ in_agents_mounts() {
     mount --bind /run/hardware/sys /sys
     mkdir -p $secrets
     [ ! -e "/lab/nodes/$1/account" ] || mount --bind "/lab/nodes/$1/account" $secrets
-    exec env --ignore-environment PATH="$PATH" NODE_NAME="$1" GPUVET_SCHEDULER=kubernetes \
+    exec env --ignore-environment PATH="$PATH" NODE_NAME="$1" POD_NAME="gpuvet-$1" GPUVET_SCHEDULER=kubernetes \
         KUBERNETES_SERVICE_HOST=$server KUBERNETES_SERVICE_PORT=443 "${@:2}"
 }
 

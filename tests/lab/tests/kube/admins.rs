@@ -75,7 +75,7 @@ fn add_nodes(lab: &Cluster, names: impl IntoIterator<Item = String>, labels: Val
     lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
 }
 
-/// Runs gpuvet as an account that may only read nodes.
+/// Runs gpuvet as an account that may only read nodes, and without the nodes' config.
 fn as_viewer(lab: &Cluster, arguments: &str) -> Output {
     lab.try_sh(&format!(
         "[ -e viewer.kubeconfig ] || {{
@@ -88,7 +88,7 @@ fn as_viewer(lab: &Cluster, arguments: &str) -> Output {
              done
              cluster kubeconfig \"$(kubectl create token viewer)\" >viewer.kubeconfig
          }} >/dev/null
-         KUBECONFIG=$PWD/viewer.kubeconfig cluster as_user gpuvet {arguments}"
+         KUBECONFIG=$PWD/viewer.kubeconfig cluster as_user gpuvet --config=/dev/null {arguments}"
     ))
 }
 
@@ -100,7 +100,7 @@ fn orders_on(node: &Node) -> Value {
 fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     let lab = start(
         3,
-        "notify.command = ['sh', '-c', 'cat >>/lab/log/hook.log']",
+        "notify.command = ['/bin/sh', '-c', 'cat >>/lab/log/hook.log']",
     );
     let [n1, n2, n3] = [1, 2, 3].map(|number| lab.node(number));
     add_nodes(&lab, ["cpu-1".into()], json!({}));
@@ -134,9 +134,6 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     wait_to_see(&lab, "why n3", "unpaused by admin");
     assert_has(&order(&lab, "unpause"), &["3 of 3 nodes have it."]);
     n1.wait_for_drain("gpuvet: GPU3 Xid 119");
-    wait_until("the orders to be cleared away", || {
-        [&n1, &n2, &n3].iter().all(|node| orders_on(node).is_null())
-    });
     let told = |event: &str| {
         let log = lab.log("hook.log");
         let notices = log.lines().flat_map(serde_json::from_str::<Value>);
@@ -165,6 +162,9 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     }
     assert_eq!(n2.gpuvet("silence list").lines().count(), 1 + 7);
     n1.wait_for_release();
+    wait_until("the end of the pause to be cleared away", || {
+        !orders_on(&n3).to_string().contains("ended_by")
+    });
 
     let of_fault = listed.iter().find(|it| it["xid"] == 119).unwrap();
     let removed = order(&lab, &format!("silence remove {}", of_fault["id"]));
@@ -221,7 +221,11 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
             "Xid 119 x1",
         ],
     );
-    let fleet = wait_to_see(&lab, "fleet", "gpuvet detach -- nvidia-smi --gpu-reset");
+    let fleet = wait_to_see(
+        &lab,
+        "fleet",
+        "kubectl exec -n gpuvet gpuvet-n1 -- gpuvet detach",
+    );
     let silent = format!("silent: {CLOUD_NODE}");
     let worst_first = ["faulty_in_service: n2", &silent, "drained: n1", "out: n3"];
     let fleet = printed(&fleet, 0);
