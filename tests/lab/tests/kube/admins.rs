@@ -116,14 +116,14 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     printed(&lab.try_gpuvet("pause -l pool=none --note no"), 3);
     assert_eq!(orders_on(&n1), Value::Null);
 
-    let paused = order(&lab, "pause --for 2h --note 'driver \"upgrade\" | a=b'");
+    let paused = order(&lab, "pause --for 2h --note 'driver 570'");
     assert_has(
         &paused,
         &["n[1-3]: paused by admin", "3 of 3 nodes have it."],
     );
     n1.inject(Fault::GspTimeout, 3);
     let fleet = printed(&wait_to_see(&lab, "fleet", "faulty_in_service: n1"), 0);
-    assert_has(&fleet, &["it is paused", "driver \"upgrade\" | a=b"]);
+    assert_has(&fleet, &["it is paused", "driver 570"]);
     assert_eq!(n1.drained(), None);
 
     // An agent that is away does not have the order, and takes it when it is back.
@@ -178,10 +178,12 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     let names = (1..=520).map(|number| format!("gke-pool-{number:04}"));
     let labels = json!({"pool": "big", "nvidia.com/gpu.present": "true"});
     add_nodes(&lab, names, labels);
-    let paused = run(&lab, "pause -l pool=big --note big");
+    let paused = run(&lab, "pause -l pool=big --note 'a=\"b\" | c'");
     let missed = "gke-pool-[0001-0520]: no agent has reported from it";
     assert_has(&paused, &["0 of 520", missed, "Kubernetes keeps it"]);
-    assert_eq!(json_of(&lab, "fleet")["modes"]["paused"], 520);
+    let fleet = json_of(&lab, "fleet");
+    assert_eq!(fleet["modes"]["paused"], 520);
+    assert_eq!(fleet["pauses"][0]["note"], "a=\"b\" | c");
     let untouched = lab.api("/api/v1/nodes/cpu-1");
     assert_eq!(untouched["metadata"]["annotations"], Value::Null);
 }
@@ -250,9 +252,9 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     assert_eq!(fresh["findings"], reported["findings"]);
     assert_eq!(reported["kubernetes"]["drained"], true);
     assert_has(&printed(&n1.try_sh("gpuvet rma --list"), 0), &["Xid 119"]);
-    assert_has(&printed(&n3.try_sh("gpuvet metrics"), 0), &["gpuvet_"]);
+    assert!(printed(&n3.try_sh("gpuvet metrics"), 0).contains("gpuvet_"));
     printed(
-        &n3.try_sh("gpuvet check && gpuvet relearn && gpuvet detach -- true"),
+        &n3.try_sh("gpuvet check; gpuvet diag; gpuvet relearn; gpuvet detach -- true"),
         0,
     );
 

@@ -95,7 +95,9 @@ impl ClusterFacts<'_> {
             }
             return Ok(Some(Problem::grave("there is none of gpuvet's", INSTALL)));
         }
-        let Some(short) = daemon_sets.iter().find(|it| it.ready < it.desired) else {
+        // A large cluster always has a node that is down, with its pod.
+        let down = self.nodes.iter().filter(|it| it.peer.state.down).count() as u32;
+        let Some(short) = daemon_sets.iter().find(|it| it.ready + down < it.desired) else {
             return Ok(None);
         };
         let (namespace, name) = (&short.namespace, &short.name);

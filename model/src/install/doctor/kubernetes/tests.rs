@@ -122,3 +122,10 @@ fn beside_an_agent_the_node_itself_is_checked() {
         "FAIL agent: it does not answer\nwarn kubelet: pods get no goodput: no socket"
     );
 }
+
+#[test]
+fn a_node_that_is_down_is_no_mistake_in_the_installation() {
+    let halt = |nodes: &mut [ReportedNode]| nodes[0].peer.state.down = true;
+    let found = of_cluster(halt, |it| it.daemon_sets.as_mut().unwrap()[0].ready = 2);
+    assert_eq!(found, "");
+}
