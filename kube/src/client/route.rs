@@ -1,4 +1,4 @@
-//! Kubernetes carries no messages. A command writes to each Node, and reads its agent's report there.
+//! Kubernetes carries no messages. A command writes to each Node, and reads its agent's report.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -86,8 +86,8 @@ pub fn output(answer: &SilenceAnswer, scheduler: &str) -> Result<Output> {
     }
     if let Some(why) = &answer.not_in_scheduler {
         eprintln!(
-            "gpuvet: {scheduler}'s copy of the silences is out of date until a health check reaches it, \
-             which matters only if this node reboots with no disk: {}",
+            "gpuvet: {scheduler}'s copy of the silences is out of date until a health check \
+             reaches it, which matters only if this node reboots with no disk: {}",
             one_line(why)
         );
     }

@@ -21,7 +21,7 @@ pub(super) fn lacking(need: Need, what: &str) -> Problem {
         ),
         Need::State => Problem::grave(
             what,
-            "make room on the disk of hostPaths.state; `gpuvet doctor` in the agent's pod says more",
+            "make room on the disk of hostPaths.state; `gpuvet doctor` in the pod says more",
         ),
         Need::Kubelet => Problem::mild(
             format!("pods get no goodput: {what}"),
