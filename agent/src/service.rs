@@ -25,6 +25,7 @@ use crate::tasks::pod_marks::PodMarks;
 use crate::tasks::pod_progress::PodProgress;
 use crate::tasks::pod_tracker::PodTracker;
 use crate::tasks::pod_watch::PodWatch;
+use crate::tasks::publisher::Publisher;
 use crate::{first_look, process};
 
 /// Guards the node until the process is stopped.
@@ -77,7 +78,11 @@ fn start_node_tasks(
     let wake_check = Wakeup::default();
     task::spawn("health_check", check, &wake_check)?;
 
-    let watch = NodeWatch::new(node.clone(), wake_check, wake_writer);
+    let publisher = Box::new(Publisher::new(context, channels, node.clone()));
+    let wake_publisher = channels.wakeup_after_passes();
+    task::spawn("publisher", publisher, &wake_publisher)?;
+
+    let watch = NodeWatch::new(node.clone(), wake_check, [wake_writer, wake_publisher]);
     task::spawn("node_watch", Box::new(watch), &Wakeup::default())
 }
 

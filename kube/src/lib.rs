@@ -9,11 +9,13 @@
 pub mod access;
 pub mod api;
 mod client;
+pub mod installed;
 pub mod kubelet;
 mod lease;
 pub mod nodes;
 pub mod objects;
 pub mod pods;
+pub mod reports;
 mod scheduler;
 
 pub use client::{NodeHandle, REBOOT_SENTINEL, sample_of_nodes};

@@ -11,11 +11,15 @@ use crate::goodput::{
     Attempt, Checkpoint, Ending, GpuSample, GpuUse, Interval, Meter, Record, Sample, Source,
     UnusedGpu,
 };
+use crate::health::budget::Peer;
+use crate::health::explain::explain;
 use crate::health::node_health::{NodeHealth, Observation};
 use crate::health::reason;
 use crate::install::gres;
 use crate::install::slurm_conf::{Conf, File, Mistake, logical_lines};
 use crate::jobs::{Inputs, JobImpact, RestartCapacity, RunningJob};
+use crate::messages::admin::NodeEvidence;
+use crate::messages::report::{NodeReport, ReportedNode};
 use crate::readings::Reading::Value;
 use crate::readings::expected_gpus::{DeviceFile, ExpectedGpus, LearntGpus};
 use crate::readings::gpu::*;
@@ -264,6 +268,30 @@ impl Node {
     /// The drain reason for the worst finding.
     pub fn reason(&self) -> String {
         reason::format(&self.health.findings()[0])
+    }
+
+    /// What its agent would publish now.
+    pub fn report(&self) -> NodeReport {
+        let evidence = NodeEvidence {
+            findings: explain(&self.health, &self.config),
+            ..NodeEvidence::default()
+        };
+        NodeReport::new(&self.health, evidence, &self.config, &self.now)
+    }
+
+    /// The node as a command would find it under this name, in service and with that report.
+    pub fn reported(&self, name: &str) -> ReportedNode {
+        ReportedNode {
+            peer: Peer {
+                name: name.into(),
+                has_gpus: true,
+                state: Default::default(),
+            },
+            revision: String::new(),
+            gpus: self.gpus.len() as u32,
+            heartbeat: Some(self.now.wall),
+            report: Ok(self.report()),
+        }
     }
 }
 

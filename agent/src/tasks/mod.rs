@@ -10,3 +10,4 @@ pub mod pod_marks;
 pub mod pod_progress;
 pub mod pod_tracker;
 pub mod pod_watch;
+pub mod publisher;

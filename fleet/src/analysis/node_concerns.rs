@@ -8,6 +8,7 @@ use gpuvet_model::health::reason::ParsedReason;
 use gpuvet_model::load_test::NodeSummary;
 use gpuvet_model::messages::Status;
 use gpuvet_model::readings::scheduler::our_words;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::severity::Severity;
 use gpuvet_model::types::time::{UnixTime, describe};
 
@@ -149,7 +150,7 @@ pub(super) enum KeptBy {
     Pause,
     ObserveMode,
     Budget,
-    Nothing,
+    Nothing(SchedulerKind),
 }
 
 impl KeptBy {
@@ -158,7 +159,7 @@ impl KeptBy {
             Some(status) if status.pause.is_some() => Self::Pause,
             Some(status) if status.observing => Self::ObserveMode,
             Some(status) if status.withheld => Self::Budget,
-            _ => Self::Nothing,
+            _ => Self::Nothing(SchedulerKind::Slurm),
         }
     }
 
@@ -167,7 +168,8 @@ impl KeptBy {
             Self::Pause => "it is paused",
             Self::ObserveMode => "it is in observe mode",
             Self::Budget => "the drain budget is spent",
-            Self::Nothing => "Slurm does not show it drained",
+            Self::Nothing(SchedulerKind::Slurm) => "Slurm does not show it drained",
+            Self::Nothing(SchedulerKind::Kubernetes) => "it is not cordoned",
         };
         AttentionItem::new(Concern::FaultyInService, node, format!("{fault}; {why}"))
     }

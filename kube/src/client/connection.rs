@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuvet_scheduler::Error;
-
 use super::node_handle::NodeHandle;
 use super::node_lists::Census;
 use crate::api::Api;
@@ -22,10 +20,4 @@ pub struct Client {
     pub census: Arc<Census>,
     pub reboot_sentinel: PathBuf,
     pub pods: PodTable,
-}
-
-impl Client {
-    pub(super) fn unsupported(&self) -> Error {
-        Error::Rejected(format!("{}: Kubernetes has no such call", self.node))
-    }
 }

@@ -7,7 +7,7 @@ mod node_control;
 mod node_handle;
 mod node_lists;
 mod pod_lookup;
-mod transport;
+mod route;
 
 pub use connection::Client;
 pub use node_control::REBOOT_SENTINEL;

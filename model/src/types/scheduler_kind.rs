@@ -26,6 +26,14 @@ impl SchedulerKind {
         }
     }
 
+    /// What an admin does to put a drained node back in service, as a verb.
+    pub fn resume_verb(self) -> &'static str {
+        match self {
+            Self::Slurm => "resume",
+            Self::Kubernetes => "uncordon",
+        }
+    }
+
     /// Who is asked to reboot a node.
     pub fn rebooter(self) -> &'static str {
         match self {

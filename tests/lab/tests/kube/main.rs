@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod admins;
 mod chart;
 mod metrics;
 mod nodes;
