@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use gpuvet_fleet::analysis::{Concern, present_concerns};
 use gpuvet_kube::nodes;
-use gpuvet_kube::nodes::condition::{SILENT_AFTER, agent_is_alive};
+use gpuvet_kube::nodes::condition::agent_is_alive;
 use gpuvet_kube::objects::node::Node;
 use gpuvet_model::config::Config;
 use gpuvet_model::load_test::NodeSummary;
 use gpuvet_model::messages::Status;
+use gpuvet_model::messages::report::SILENT_AFTER;
 use gpuvet_model::readings::scheduler::Power;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_report::metrics::Availability;

@@ -81,7 +81,8 @@ fn read_files(paths: &[PathBuf]) -> Result<Vec<Kubeconfig>> {
             Err(error) if error.kind() == io::ErrorKind::NotFound && paths.len() > 1 => continue,
             read => read?,
         };
-        let file: Option<Kubeconfig> = serde_yaml_ng::from_slice(&bytes)?;
+        let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+        let file: Option<Kubeconfig> = serde_yaml_ng::from_str(&text)?;
         files.push(Kubeconfig {
             directory: path.parent().unwrap_or(path).into(),
             ..file.unwrap_or_default()

@@ -9,6 +9,7 @@ use gpuvet_model::checks::{Check, Finding};
 use gpuvet_model::config::{Config, Mode};
 use gpuvet_model::health::node_health::NodeHealth;
 use gpuvet_model::health::reason::{self, ParsedReason};
+use gpuvet_model::messages::report::SILENT_AFTER;
 use gpuvet_model::types::text::one_line;
 use gpuvet_model::types::time::UnixTime;
 use serde_json::{Value, json};
@@ -19,8 +20,6 @@ use crate::objects::node::{Condition, FAULT, GPUS, Node};
 
 /// The least time between two heartbeats.
 pub const HEARTBEAT: Duration = Duration::from_mins(5);
-/// An agent whose last heartbeat is older has gone.
-pub const SILENT_AFTER: Duration = Duration::from_mins(12);
 
 /// The condition's `reason`.
 #[derive(Debug, Clone, Copy, PartialEq)]

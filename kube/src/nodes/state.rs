@@ -3,7 +3,7 @@
 use gpuvet_model::health::budget::Peer;
 use gpuvet_model::health::reason::ParsedReason;
 use gpuvet_model::readings::scheduler::{Power, SchedulerNode};
-use gpuvet_model::types::text::one_line;
+use gpuvet_model::types::text::{one_line, printable};
 use gpuvet_model::types::time::UnixTime;
 use jiff::Timestamp;
 
@@ -90,7 +90,7 @@ fn reason_and_time(node: &Node) -> (String, UnixTime) {
         return Default::default();
     }
     if let Some(reason) = reason_of_cordon(node) {
-        return (one_line(reason), time_of_reason(node));
+        return (printable(reason), time_of_reason(node));
     }
     match other_manager_of_cordon(node) {
         Some(manager) => (

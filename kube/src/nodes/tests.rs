@@ -65,6 +65,12 @@ fn a_cordon_is_ours_only_if_nobody_has_made_it_since_our_reason() {
 }
 
 #[test]
+fn a_long_reason_keeps_its_end() {
+    let reason = OURS.replace("hot", &"hot ".repeat(50));
+    assert_eq!(state(&cordoned(&reason, &[])).reason, reason);
+}
+
+#[test]
 fn a_reason_that_an_admin_has_replaced_makes_the_cordon_theirs_and_stays() {
     let node = cordoned("ticket 42", &[manager(CORDON_MANAGER, "cordon")]);
     assert!(NodeChange::Release.patch(&node, NOW).is_err());

@@ -11,4 +11,4 @@ mod tests;
 
 pub use node_report::{LARGEST_REPORT, Need, NodeReport, TakenOrders};
 pub use pace::{News, Pace};
-pub use reported_node::{Absence, ReportedNode};
+pub use reported_node::{Absence, ReportedNode, SILENT_AFTER};

@@ -10,8 +10,9 @@ use crate::health::silence::Silence;
 use crate::messages::admin::{AdminAnswer, AdminRequest, NodeEvidence, Outcome};
 use crate::types::time::UnixTime;
 
-/// Two heartbeats, and some difference between the clocks.
-const SILENT_AFTER: Duration = Duration::from_mins(12);
+/// An agent whose last heartbeat is older has gone. Heartbeats can be 11 minutes apart, and clocks
+/// differ.
+pub const SILENT_AFTER: Duration = Duration::from_mins(15);
 
 /// One node, with all that its agent has published.
 #[derive(Debug, Clone, PartialEq)]

@@ -102,7 +102,7 @@ fn an_order_counts_as_taken_only_by_the_word_of_an_agent_that_runs() {
     let taken = Outcome::Answered(AdminAnswer::OrderTaken);
     assert_eq!(reported.outcome_of(&request, now), Some(taken));
     let silent = Outcome::Silent("its agent has fallen silent".into());
-    let later = now.plus(Duration::from_mins(13));
+    let later = now.plus(Duration::from_mins(16));
     assert_eq!(reported.outcome_of(&request, later), Some(silent));
 
     // A copy that is lost has not ended the pause.

@@ -32,7 +32,11 @@ impl Process {
     pub fn start(&mut self, context: &Context) {
         first_look::take(context, &self.node).unwrap();
         let wakeup = self.health_check.clone();
-        self.watch = Some(NodeWatch::new(self.node.clone(), wakeup, Wakeup::default()));
+        self.watch = Some(NodeWatch::new(
+            self.node.clone(),
+            wakeup,
+            Default::default(),
+        ));
     }
 
     /// Takes the Node's changes. Returns whether they call for a health check.

@@ -5,6 +5,7 @@ mod head_node;
 mod hooks;
 mod hub;
 mod jobs;
+mod kube;
 mod live;
 mod scan;
 mod watcher;
@@ -35,6 +36,8 @@ pub fn run(gcm: &Path, only: &[String]) -> Result<()> {
         ("wear", &hub::early_warning),
         ("hub", &hub::scale),
         ("control", &head_node::pause_and_why),
+        ("cordon", &kube::cordon_latency),
+        ("agent", &kube::footprint),
     ];
     let names = parts.map(|(name, _)| name);
     for name in only {
