@@ -48,6 +48,7 @@ struct Cluster {
     certificate_authority_data: Option<String>,
     #[serde(default)]
     insecure_skip_tls_verify: bool,
+    tls_server_name: Option<String>,
     proxy_url: Option<String>,
 }
 
@@ -113,6 +114,7 @@ fn current_access(files: &[Kubeconfig]) -> Result<Access> {
         server: cluster.server.trim_end_matches('/').into(),
         authority: data_or_file(data, path, directory).context("certificate-authority")?,
         skips_verification: cluster.insecure_skip_tls_verify,
+        server_name: cluster.tls_server_name.clone().filter(|it| !it.is_empty()),
         proxy: cluster.proxy_url.clone(),
         namespace: context.namespace.clone().filter(|name| !name.is_empty()),
         credential,

@@ -4,7 +4,9 @@ mod credential;
 mod exec;
 mod find;
 mod kubeconfig;
+mod proxy;
 mod server;
+mod server_name;
 
 pub use credential::Credential;
 pub use find::{KUBECONFIG, find, is_at_hand};

@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use http::Uri;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
-use ureq::{Agent, Proxy};
+use ureq::unversioned::resolver::DefaultResolver;
 
 use super::credential::Credential;
+use super::{proxy, server_name};
 
 /// The API server closes a connection that has been idle for 90 s.
 const KEEP_CONNECTION: Duration = Duration::from_secs(80);
@@ -29,6 +32,8 @@ pub struct Access {
     pub authority: Option<Vec<u8>>,
     /// The kubeconfig says not to check that certificate.
     pub skips_verification: bool,
+    /// The name in that certificate, if it is not the one in `server`.
+    pub server_name: Option<String>,
     /// The proxy that the kubeconfig names. Without one, `HTTPS_PROXY` and `NO_PROXY` count.
     pub proxy: Option<String>,
     /// The namespace of the kubeconfig's context, or the pod's.
@@ -48,21 +53,30 @@ impl Access {
             .client_cert(self.client_certificate(&provider)?)
             .disable_verification(self.skips_verification)
             .unversioned_rustls_crypto_provider(provider);
-        let proxy = match &self.proxy {
-            Some(url) => Some(Proxy::new(url).context("the kubeconfig's proxy-url is wrong")?),
-            None => Proxy::try_from_env(),
-        };
+        let server = Uri::try_from(&self.server);
+        let server = server.with_context(|| format!("the server {:?} is no URL", self.server))?;
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .proxy(proxy)
+            .proxy(proxy::to(&server, self.proxy.as_deref())?)
             .user_agent(concat!("gpuvet/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .max_idle_age(KEEP_CONNECTION)
             .input_buffer_size(BUFFER)
-            .output_buffer_size(BUFFER);
-        Ok(config.build().new_agent())
+            .output_buffer_size(BUFFER)
+            .build();
+        let Some(name) = &self.server_name else {
+            return Ok(config.new_agent());
+        };
+        let name = Uri::try_from(format!("https://{name}"));
+        let name = name.context("the kubeconfig's tls-server-name is wrong")?;
+        let connector = server_name::connector(server, name);
+        Ok(Agent::with_parts(
+            config,
+            connector,
+            DefaultResolver::default(),
+        ))
     }
 
     fn roots(&self) -> Result<RootCerts> {

@@ -44,7 +44,7 @@ make_keys() {
     mkdir "$1"
     openssl req "${new_key[@]}" -subj /CN=lab -keyout "$1/ca.key" -out "$1/ca.crt"
     openssl req "${new_key[@]}" -subj /CN=kubernetes -keyout "$1/server.key" -out "$1/server.crt" \
-        -CA "$1/ca.crt" -CAkey "$1/ca.key" -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$server"
+        -CA "$1/ca.crt" -CAkey "$1/ca.key" -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$server,DNS:kubernetes"
     openssl ecparam -genkey -name prime256v1 -noout -out "$1/accounts.key"
 }
 
