@@ -1,5 +1,6 @@
 //! The changes that gpuvet makes to a Node's cordon and annotations.
 
+use gpuvet_model::readings::scheduler::is_ours;
 use gpuvet_model::types::time::UnixTime;
 use serde_json::{Value, json};
 
@@ -34,8 +35,6 @@ impl NodeChange<'_> {
         if self.is_of_cordon() && state.is_drained_by_another() {
             return Err(CordonedByAnother(state.reason));
         }
-        let has_stale_reason =
-            node.metadata.annotation(REASON).is_some() && reason_of_cordon(node).is_none();
         let no_reason = json!({REASON: null, SINCE: null});
         let or_null = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let annotations = match self {
@@ -43,7 +42,7 @@ impl NodeChange<'_> {
                 json!({REASON: reason, SINCE: now.to_string()})
             }
             Self::Release if state.drained => no_reason,
-            Self::RemoveStaleReason if has_stale_reason => no_reason,
+            Self::RemoveStaleReason if has_stale_reason(node) => no_reason,
             Self::Comment(text) if state.comment != text => json!({COMMENT: or_null(text)}),
             Self::Extra(text) if state.extra != text => json!({EXTRA: or_null(text)}),
             _ => return Ok(None),
@@ -88,4 +87,13 @@ impl NodeChange<'_> {
     fn is_of_cordon(self) -> bool {
         matches!(self, Self::Drain(_) | Self::Release)
     }
+}
+
+/// An admin's own words stay, unless they were for a cordon of gpuvet's that has been lifted.
+fn has_stale_reason(node: &Node) -> bool {
+    let Some(reason) = node.metadata.annotation(REASON) else {
+        return false;
+    };
+    let was_lifted = !node.spec.unschedulable && node.metadata.annotation(SINCE).is_some();
+    was_lifted || (is_ours(reason) && reason_of_cordon(node).is_none())
 }

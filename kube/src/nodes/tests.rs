@@ -78,6 +78,19 @@ fn a_reason_that_an_admin_has_replaced_makes_the_cordon_theirs_and_stays() {
 }
 
 #[test]
+fn a_reason_that_an_admin_gives_their_own_cordon_stays() {
+    let managers = [
+        manager("kubectl", "cordon"),
+        manager("kubectl-annotate", "reason"),
+    ];
+    let mut node = cordoned("ticket 42", &managers);
+    assert_eq!(NodeChange::RemoveStaleReason.patch(&node, NOW), Ok(None));
+    // They may write it first.
+    node.spec.unschedulable = false;
+    assert_eq!(NodeChange::RemoveStaleReason.patch(&node, NOW), Ok(None));
+}
+
+#[test]
 fn a_change_outlasts_a_heartbeat_but_not_what_it_was_decided_on() {
     let read = node(json!({"metadata": {"uid": "a", "resourceVersion": "7"}}));
     let drain = NodeChange::Drain(OURS);
