@@ -21,7 +21,7 @@ use super::target::Target;
 use crate::access::{self, Access};
 
 const JSON: &str = "application/json";
-const PAGE: &str = "500";
+const PAGE: u32 = 500;
 const LONGEST_REFUSAL: u64 = 1 << 16;
 /// The server ends a watch itself. One that goes on this much longer has lost its connection.
 const WATCH_OVERDUE: Duration = Duration::from_secs(10);
@@ -134,13 +134,24 @@ impl Api {
 
     /// Reads all objects that match. Each is parsed as it arrives, so only what `T` has is held.
     pub fn list<T: DeserializeOwned>(&self, target: &Target, deadline: Instant) -> Result<Vec<T>> {
-        let first = target.clone().with("limit", PAGE);
+        self.list_until(target, PAGE, deadline, |_| false)
+    }
+
+    /// Reads the objects that match, a `page` of them at a time, until they are `enough`.
+    pub fn list_until<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        page: u32,
+        deadline: Instant,
+        enough: impl Fn(&[T]) -> bool,
+    ) -> Result<Vec<T>> {
+        let first = target.clone().with("limit", page.to_string());
         let mut target = first.clone();
         let mut all = Vec::new();
         loop {
             let page: Page<T> = self.answer(&Call::reading("list", &target, deadline))?;
             all.extend(page.items.into_iter().flatten());
-            if page.metadata.next.is_empty() {
+            if page.metadata.next.is_empty() || enough(&all) {
                 return Ok(all);
             }
             target = first.clone().with("continue", page.metadata.next);
@@ -177,9 +188,7 @@ impl Api {
         count: u32,
         deadline: Instant,
     ) -> Result<Vec<T>> {
-        let target = target.clone().with("limit", count.to_string());
-        let page: Page<T> = self.answer(&Call::reading("list", &target, deadline))?;
-        Ok(page.items.unwrap_or_default())
+        self.list_until(target, count, deadline, |_| true)
     }
 
     /// Gives `changed` each object that matches, and then each change, for `period` or until it
