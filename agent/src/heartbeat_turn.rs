@@ -1,7 +1,10 @@
-//! A healthy node makes one write in five minutes, which its heartbeat shares with its pods.
+//! A healthy node makes one write in five minutes, which its heartbeat shares with its pods and
+//! its report.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
+use gpuvet_model::messages::report::NodeReport;
 use gpuvet_os::task::Wakeup;
 
 /// The heartbeat's turn to write, which another task can ask for.
@@ -9,6 +12,7 @@ use gpuvet_os::task::Wakeup;
 pub struct HeartbeatTurn {
     is_wanted: AtomicBool,
     is_granted: AtomicBool,
+    report: Mutex<Option<NodeReport>>,
     /// It wakes the task that has asked.
     pub wakeup: Wakeup,
 }
@@ -29,6 +33,12 @@ impl HeartbeatTurn {
             self.wakeup.wake();
         }
         is_wanted
+    }
+
+    /// Sets the report that is to go with the next heartbeat, and returns the one before it.
+    pub fn replace_report(&self, report: Option<NodeReport>) -> Option<NodeReport> {
+        let mut waiting = self.report.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut waiting, report)
     }
 }
 

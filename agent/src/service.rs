@@ -78,7 +78,7 @@ fn start_node_tasks(
     let wake_check = Wakeup::default();
     task::spawn("health_check", check, &wake_check)?;
 
-    let publisher = Box::new(Publisher::new(context, channels, node.clone()));
+    let publisher = Box::new(Publisher::new(context, channels, node.clone(), turn));
     let wake_publisher = channels.wakeup_after_passes();
     task::spawn("publisher", publisher, &wake_publisher)?;
 

@@ -92,7 +92,7 @@ mod tests {
         let config = Config::default();
         for (age, ready, heartbeat, expected) in [
             (99, "True", Some(6), "own true []"),
-            (99, "True", Some(13), "absent true [Silent]"),
+            (99, "True", Some(16), "absent true [Silent]"),
             (99, "True", None, "absent true [Silent]"),
             (1, "True", None, "absent true []"),
             (99, "Unknown", Some(1), "absent false [Out]"),

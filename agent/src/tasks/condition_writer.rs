@@ -12,6 +12,7 @@ use gpuvet_kube::nodes::NodeChange;
 use gpuvet_kube::nodes::condition::{self, HEARTBEAT, Reason, Verdict};
 use gpuvet_kube::objects::event::Event;
 use gpuvet_kube::objects::node::Node;
+use gpuvet_kube::reports::report;
 use gpuvet_kube::{NodeHandle, REBOOT_SENTINEL};
 use gpuvet_model::config::Mode;
 use gpuvet_model::health::node_health::NodeHealth;
@@ -137,7 +138,11 @@ impl<'a> ConditionWriter<'a> {
             let _ = self.send_events();
         }
         if work.needs_status() {
-            let patch = condition::patch(verdict, &node, work.health.known_gpus(), now);
+            let mut patch = condition::patch(verdict, &node, work.health.known_gpus(), now);
+            // After news, a report from before it would be out of date.
+            if let Some(figures) = self.turn.replace_report(None).filter(|_| !work.is_news) {
+                report::add_to(&mut patch, &figures);
+            }
             self.node.patch_status(&patch, scheduler_deadline())?;
         }
         if let Some(Verdict { reason, message }) = verdict.filter(|_| work.is_news) {

@@ -16,6 +16,7 @@ use gpuvet_model::messages::report::{Need, News, NodeReport, Pace};
 use gpuvet_os::task::{Next, Task};
 use gpuvet_watcher::channels::Channels;
 
+use crate::heartbeat_turn::HeartbeatTurn;
 use crate::outage::Outage;
 
 /// The chart sets this.
@@ -30,6 +31,7 @@ pub struct Publisher<'a> {
     context: &'a Context,
     channels: &'a Channels,
     node: NodeHandle,
+    turn: &'a HeartbeatTurn,
     pace: Pace,
     /// The notices that have been queued, and may still show on the Node.
     queued: BTreeSet<String>,
@@ -38,11 +40,17 @@ pub struct Publisher<'a> {
 
 impl<'a> Publisher<'a> {
     /// A publisher that goes on from the report of the agent before it.
-    pub fn new(context: &'a Context, channels: &'a Channels, node: NodeHandle) -> Self {
+    pub fn new(
+        context: &'a Context,
+        channels: &'a Channels,
+        node: NodeHandle,
+        turn: &'a HeartbeatTurn,
+    ) -> Self {
         Self {
             context,
             channels,
             node,
+            turn,
             pace: Pace::default(),
             queued: BTreeSet::new(),
             outage: Outage::default(),
@@ -71,7 +79,11 @@ impl<'a> Publisher<'a> {
             Ok(published) => News::between(&published, &new),
             Err(_) => Some(News::Fault),
         };
-        let Some(news) = news_to(seen) else {
+        let news = news_to(seen);
+        let has_only_figures = news == Some(News::Figures);
+        self.turn
+            .replace_report(has_only_figures.then(|| new.clone()));
+        let Some(news) = news.filter(|_| !has_only_figures) else {
             return Ok(None);
         };
         let now = self.context.now().monotonic;
@@ -80,7 +92,7 @@ impl<'a> Publisher<'a> {
             return Ok(Some(wait));
         }
         // The watch may not have brought the last report back yet.
-        if news_to(&*self.node.read(scheduler_deadline())?).is_some() {
+        if news_to(&*self.node.read(scheduler_deadline())?) > Some(News::Figures) {
             self.node
                 .patch(&report::patch(&new), scheduler_deadline())?;
             self.pace.record(news, now);

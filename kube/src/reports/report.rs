@@ -41,7 +41,14 @@ pub fn of(node: &Node) -> std::result::Result<NodeReport, Absence> {
 
 /// The merge patch that gives a Node this report. No other writes the annotation.
 pub fn patch(report: &NodeReport) -> Value {
-    json!({"metadata": {"annotations": {REPORT: json!(report).to_string()}}})
+    let mut patch = json!({});
+    add_to(&mut patch, report);
+    patch
+}
+
+/// Has another patch of the Node, or of its status, give it this report too.
+pub fn add_to(patch: &mut Value, report: &NodeReport) {
+    patch["metadata"]["annotations"][REPORT] = json!(report).to_string().into();
 }
 
 pub(crate) fn read(api: &Api, name: &str, deadline: Instant) -> Result<ReportedNode> {

@@ -11,7 +11,7 @@ use crate::types::time::Monotonic;
 /// The most that one report has to tell over another, from least to most urgent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum News {
-    /// The same findings, with other readings or times.
+    /// The same findings, with other readings or times. It is worth no write of its own.
     Figures,
     /// Something that drains nothing has come or gone.
     Warning,
@@ -56,8 +56,7 @@ impl News {
     /// The time between writes in the long run, and how many may come sooner.
     fn allowance(self) -> (Duration, u32) {
         match self {
-            Self::Figures => (Duration::from_mins(15), 0),
-            Self::Warning => (Duration::from_mins(5), 3),
+            Self::Figures | Self::Warning => (Duration::from_mins(5), 3),
             Self::Fault => (Duration::from_mins(2), 20),
             Self::Order => (Duration::ZERO, 0),
         }
@@ -82,11 +81,9 @@ impl Pace {
         ahead.unwrap_or_default().saturating_sub(interval * burst)
     }
 
-    /// Counts a write. Any has brought the figures up to date.
+    /// Counts a write.
     pub fn record(&mut self, news: News, now: Monotonic) {
         let until = self.0.entry(news).or_default();
         *until = now.max(*until).plus(news.allowance().0);
-        let next_figures = now.plus(News::Figures.allowance().0);
-        self.0.insert(News::Figures, next_figures);
     }
 }

@@ -53,7 +53,6 @@ fn what_flaps_each_second_is_written_every_few_minutes_and_holds_up_nothing_grav
             writes += 1;
         }
         assert!(pace.wait(News::Fault, now).is_zero());
-        assert!(!pace.wait(News::Figures, now).is_zero());
     }
     assert_eq!(writes, 12 + 3);
 }
