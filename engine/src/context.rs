@@ -263,6 +263,11 @@ impl Context {
         self.services.scheduler.name_job_in(notice)
     }
 
+    /// A decision about this node's drain, in the words that the scheduler's admins use.
+    pub(crate) fn reword_decision(&self, decision: String) -> String {
+        self.services.scheduler.reword_decision(decision)
+    }
+
     /// The job of a process that is no task of a job step.
     pub fn job_of_process(&self, pid: u32) -> Option<JobId> {
         self.services.scheduler.job_of_process(pid)

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use gpuvet_model::config::Config;
+use gpuvet_model::health::kubernetes_words;
 use gpuvet_model::messages::Installation;
 use gpuvet_model::readings::expected_gpus::LearntGpus;
 use gpuvet_model::types::id::JobId;
@@ -104,6 +105,10 @@ impl Scheduler for Kubernetes {
         };
         named["job"] = self.pods.read().get(job).map(PodEntry::full_name).into();
         named.to_string()
+    }
+
+    fn reword_decision(&self, decision: String) -> String {
+        kubernetes_words::decision(&decision, &self.node)
     }
 
     fn job_of_process(&self, pid: u32) -> Option<JobId> {

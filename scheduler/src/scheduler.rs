@@ -49,6 +49,11 @@ pub trait Scheduler: Send + Sync {
         notice
     }
 
+    /// A decision about this node's drain, in the words that its admins use.
+    fn reword_decision(&self, decision: String) -> String {
+        decision
+    }
+
     /// The job of a process that is no task of a job step.
     fn job_of_process(&self, _pid: u32) -> Option<JobId> {
         None

@@ -210,8 +210,11 @@ impl Actor<'_> {
                 change,
                 text,
                 is_drill,
-            } => self.announce(&change, &text, is_drill),
-            Effect::Warn(text) => decisions::warn(self.context, &mut self.loaded.health, &text),
+            } => self.announce(&change, &self.context.reword_decision(text), is_drill),
+            Effect::Warn(text) => {
+                let text = self.context.reword_decision(text);
+                decisions::warn(self.context, &mut self.loaded.health, &text);
+            }
             Effect::Inform(text) => decisions::inform(self.context, &mut self.loaded.health, &text),
         }
         Ok(())

@@ -22,6 +22,22 @@ fn reworded(text: &str) -> String {
     PHRASES.iter().fold(text.into(), replace)
 }
 
+/// A decision about the node's drain. Only its beginning changes, since the rest may be a reason.
+pub fn decision(text: &str, node: &str) -> String {
+    let beginnings = [
+        ("drained NODE", "cordoned NODE"),
+        ("undrained NODE", "uncordoned NODE"),
+        ("NODE was resumed", "NODE was uncordoned by an admin"),
+        ("withholding the drain of", "withholding the cordon of"),
+    ];
+    for (slurms, ours) in beginnings {
+        if let Some(rest) = text.strip_prefix(&slurms.replace("NODE", node)) {
+            return ours.replace("NODE", node) + rest;
+        }
+    }
+    text.into()
+}
+
 /// What gpuvet does about a finding.
 pub fn response(response: &Response) -> String {
     match response {

@@ -135,7 +135,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     n1.wait_for_release();
     assert!(n1.log().contains("test of n1"));
     wait_for_condition(&n1, "False Healthy");
-    assert!(events(&lab, "n1", "Healthy")[0].starts_with("undrained n1"));
+    assert!(events(&lab, "n1", "Healthy")[0].starts_with("uncordoned n1"));
     assert!(n1.object()["metadata"]["annotations"]["gpuvet/reason"].is_null());
 
     // A driver that comes late is no fault, and nor is a GPU that goes to a virtual machine.
@@ -204,13 +204,13 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
     wait_for_condition(&n1, "True Cordoned");
     register_again(&lab, &n1);
     assert_eq!(n1.wait_for_drain("gpuvet: "), reason);
-    assert!(!n1.log().contains("was resumed"));
+    assert!(!n1.log().contains("by an admin"));
 
     wait_for_condition(&n1, "True Cordoned");
     lab.kubectl("uncordon n1");
     wait_for_condition(&n1, "False Healthy");
     let told = events(&lab, "n1", "Healthy");
-    assert!(told[0].starts_with("n1 was resumed, which acknowledges GPU1 Xid 119"));
+    assert!(told[0].starts_with("n1 was uncordoned by an admin, which acknowledges GPU1 Xid 119"));
     assert!(n1.object()["metadata"]["annotations"]["gpuvet/reason"].is_null());
     assert_eq!(n1.drained(), None);
 
