@@ -36,6 +36,8 @@ pub enum Obstacle {
     ReasonAsksForService,
     /// Jobs are still running.
     Jobs,
+    /// A pod may have a GPU, though the agent has found none that has.
+    UnknownPods,
     /// The scheduler is to reboot the node.
     RebootPending,
     /// The drivers may still be starting.
@@ -54,6 +56,9 @@ impl fmt::Display for Obstacle {
             Self::NotOurDrain => f.write_str("the node is not drained under gpuvet's reason"),
             Self::ReasonAsksForService => f.write_str("the node's reason asks for service"),
             Self::Jobs => f.write_str("the node still has jobs"),
+            Self::UnknownPods => {
+                f.write_str("a pod here asks for a GPU, or the agent cannot read the node's pods")
+            }
             Self::RebootPending => f.write_str("a reboot is pending"),
             Self::JustBooted => f.write_str("the node has only just booted"),
             Self::LoadTest => f.write_str("a load test is running"),

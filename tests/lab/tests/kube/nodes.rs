@@ -125,7 +125,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     pod["spec"]["nodeName"] = "n1".into();
     lab.apply(&pod);
     n1.change(|machine| machine.driver = DriverState::Ready);
-    n1.wait_for_log("it has yet to pass a load test");
+    n1.wait_for_log("the load test waits: a pod here asks for a GPU");
     let looks = || calls(&lab, "n1", |verb, _| verb == "get").len();
     let at_first = looks();
     wait_until("more looks at the Node", || looks() > at_first + 8);

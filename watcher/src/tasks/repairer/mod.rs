@@ -103,6 +103,7 @@ impl<'a> Repairer<'a> {
 
         let stored_jobs = context.store(|store| store.jobs())?;
         let jobs: Vec<Job> = stored_jobs.into_iter().map(|(_, job)| job).collect();
+        let has_unknown_jobs = context.has_unknown_jobs();
         // A lost GPU keeps its cap, and that error must not keep the node from its reboot.
         let lifted = caps::lift_unneeded(context, &health, &jobs);
         match work {
@@ -110,6 +111,8 @@ impl<'a> Repairer<'a> {
             Work::LeaveToAdmin(why) => self.record(format!("no repair: {why}"))?,
             // The pass that hears from the driver wakes this task.
             Work::Repair(_) if health.awaits_driver(&context.boot) => {}
+            Work::LoadTest if has_unknown_jobs => self.wait_for_pods("the load test")?,
+            Work::Repair(_) if has_unknown_jobs => self.wait_for_pods("the repair")?,
             Work::LoadTest if !jobs.is_empty() => self.wait_for_jobs("the load test")?,
             Work::Repair(_) if !jobs.is_empty() => self.wait_for_jobs("the repair")?,
             Work::LoadTest if awaits_evidence => self.wait_for_evidence("the load test")?,
@@ -136,6 +139,10 @@ impl<'a> Repairer<'a> {
             self.channels.metering.send(MeteringMessage::JobsChanged);
         }
         self.record(format!("{work} waits: {}", Obstacle::Jobs))
+    }
+
+    fn wait_for_pods(&mut self, work: &str) -> Result<()> {
+        self.record(format!("{work} waits: {}", Obstacle::UnknownPods))
     }
 
     fn wait_for_evidence(&mut self, work: &str) -> Result<()> {
