@@ -1,5 +1,6 @@
 //! `gpuvet metrics`.
 
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -8,9 +9,11 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use gpuvet_engine::{Context, status};
 use gpuvet_model::messages::Status;
+use gpuvet_model::types::id::JobId;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
-use gpuvet_report::metrics::{self, JobNames};
+use gpuvet_report::metrics::{self, JobNames, PodName};
 use serde::Serialize;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::output::Output;
@@ -37,7 +40,7 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
         SchedulerKind::Slurm => JobNames::Numbers,
         SchedulerKind::Kubernetes => gpuvet_agent::pod_names(&context.config.paths),
     };
-    let text = metrics::of_node(context.node(), &status, job_names)?;
+    let text = metrics::of_node(context.node(), &status, job_names.clone())?;
 
     // Both deliveries are tried before either's failure is reported.
     let mut posted = Ok(());
@@ -57,7 +60,21 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
     } else {
         text.trim_end()
     };
-    Output::new(printed.into(), &MetricsOutput(status), 0)
+    match job_names {
+        JobNames::Numbers => Output::new(printed.into(), &MetricsOutput(status), 0),
+        JobNames::Pods(pods) => Output::new(printed.into(), &with_pods(status, &pods), 0),
+    }
+}
+
+/// The status with each pod's `namespace/name` as its `id`. Its number means nothing elsewhere.
+fn with_pods(mut status: Status, pods: &BTreeMap<JobId, PodName>) -> Value {
+    status.jobs.retain(|job| pods.contains_key(&job.id));
+    let mut json = json!(status);
+    for (place, job) in status.jobs.iter().enumerate() {
+        let PodName { namespace, pod, .. } = &pods[&job.id];
+        json["jobs"][place]["id"] = format!("{namespace}/{pod}").into();
+    }
+    json
 }
 
 /// Replaces the file in one step, so that node_exporter never sees half of it.

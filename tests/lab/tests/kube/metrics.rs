@@ -143,6 +143,8 @@ fn the_dashboards_have_data_from_the_agents_and_nothing_counts_twice() {
         &format!("count(count by (pod) (gpuvet_job_gpu{of_job}) == 2) == 2"),
     );
     wait_for_data(&lab, "sum(gpuvet_gpus{state='allocated'}) == 4");
+    let json = n1.gpuvet("metrics --json");
+    assert!(json.contains(r#""id": "default/train-"#), "{json}");
 
     n1.inject(Fault::Throttle, 1);
     n1.inject(Fault::LinkDown, 2);
