@@ -1,6 +1,6 @@
 //! The agent's process: its environment, its signals, and its duties as a container's first.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
@@ -12,6 +12,7 @@ use gpuvet_model::messages::Installation;
 use gpuvet_os::logging::PARENTS_LOG;
 use gpuvet_os::threads;
 use gpuvet_watcher::channels::Channels;
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -24,6 +25,8 @@ pub fn prepare(installation: &Installation) -> Result<()> {
     if env::var_os(PARENTS_LOG).is_some() {
         return Ok(());
     }
+    // Children open the log anew. If it is a file, the agent must not write over their lines.
+    let _ = fcntl_getfl(io::stderr()).and_then(|it| fcntl_setfl(io::stderr(), it | OFlags::APPEND));
     let own_directory = fs::canonicalize("/proc/self").context("cannot read /proc/self")?;
     let mut agent = launch::command(installation)?;
     agent.env(PARENTS_LOG, own_directory.join("fd/2"));

@@ -59,6 +59,20 @@ fn restart_agent(node: &Node) {
     wait_until("the agent to start", || starts() > before);
 }
 
+/// Makes the node's heartbeat overdue, and waits for the next.
+fn age_heartbeat(lab: &Cluster, node: &Node) {
+    let long_ago = "2020-01-01T00:00:00Z";
+    let aged = json!({"type": "GpuvetFault", "lastHeartbeatTime": long_ago});
+    let patch = json!({"status": {"conditions": [aged]}});
+    lab.kubectl(&format!(
+        "patch node {} --subresource=status --patch='{patch}'",
+        node.name
+    ));
+    wait_until("a heartbeat", || {
+        condition(&node.object(), "GpuvetFault")["lastHeartbeatTime"] != long_ago
+    });
+}
+
 /// Deletes the Node, and makes a new one. The agent's token is bound to that.
 fn register_again(lab: &Cluster, node: &Node) {
     let name = &node.name;
@@ -168,15 +182,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
 
     let heartbeats = calls(&lab, "n2", |_, uri| uri.contains("/status")).len() as u64;
     assert!(heartbeats <= 1 + began.elapsed().as_secs() / 300);
-    let long_ago = "2020-01-01T00:00:00Z";
-    let aged = json!({"type": "GpuvetFault", "lastHeartbeatTime": long_ago});
-    let patch = json!({"status": {"conditions": [aged]}});
-    lab.kubectl(&format!(
-        "patch node n2 --subresource=status --patch='{patch}'"
-    ));
-    wait_until("a heartbeat", || {
-        condition(&n2.object(), "GpuvetFault")["lastHeartbeatTime"] != long_ago
-    });
+    age_heartbeat(&lab, &n2);
     assert!(events(&lab, "n2", "Healthy").is_empty());
     assert!(!(n1.log() + &n2.log()).contains("Slurm"));
 }
@@ -364,4 +370,54 @@ fn the_agent_catches_up_after_an_outage_and_says_what_it_lacks() {
          wait $!
          cat /run/first.log");
     assert!(output.contains("stopping"), "{output}");
+}
+
+#[test]
+fn a_plain_process_with_a_kubeconfig_guards_a_node_that_has_only_a_name() {
+    let lab = Cluster::start(Spec {
+        agents: false,
+        ..Spec::default()
+    });
+    let n1 = lab.node(1);
+    lab.kubectl("delete node n1");
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}}));
+    let name_server = |name: &str| {
+        n1.sh(&format!(
+            "sed '/server:/a\\    tls-server-name: {name}' /lab/admin.kubeconfig >/run/kubeconfig"
+        ))
+    };
+    // Nothing listens at the proxy's address.
+    let plain = "env --ignore-environment NODE_NAME=n1 KUBECONFIG=/run/kubeconfig \
+                 HTTPS_PROXY=127.0.0.1:9 NO_PROXY=10.96.0.0/12 /opt/gpuvet/bin/gpuvet";
+    name_server("another");
+    let refused = n1.try_sh(&format!("{plain} fleet")).stderr;
+    assert!(String::from_utf8_lossy(&refused).contains("not valid for name"));
+
+    name_server("kubernetes");
+    n1.sh(&format!(
+        "echo '[probe]\nat_least_every = \"3s\"' >/run/own.toml
+         setsid --fork {plain} --config /run/own.toml kube </dev/null >/lab/log/n1-agent.log 2>&1"
+    ));
+    wait_for_condition(&n1, "False Healthy");
+
+    // A warning's new figures take no write of their own, but go with the next heartbeat.
+    let report = || n1.object()["metadata"]["annotations"]["gpuvet/report"].to_string();
+    n1.hardware.xid(0, 31, "").unwrap();
+    let warned = wait_for("a report of the warning", || {
+        Some(report()).filter(|it| it.contains("Xid 31"))
+    });
+    n1.hardware.xid(0, 31, "").unwrap();
+    wait_until("the new figures", || {
+        age_heartbeat(&lab, &n1);
+        report() != warned
+    });
+
+    // The log has the lines of the load test, which is another process.
+    let healthy = n1.hardware.machine().unwrap();
+    n1.change(|machine| drop(machine.gpus.pop()));
+    n1.wait_for_drain("gpuvet: ");
+    n1.change(|machine| *machine = healthy);
+    n1.wait_for_release();
+    n1.wait_for_log("uncordoned n1");
+    assert!(n1.log().contains("test of n1"));
 }
