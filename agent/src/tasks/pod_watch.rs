@@ -72,6 +72,11 @@ impl Task for PodWatch {
             self.outage = Outage::default();
             return Ok(Next::Now);
         };
+        if error.is_forbidden_to("watch") {
+            // The list has worked, so the next one stands in for the watch.
+            let pause = (self.outage).record(format!("{error}; listing them every 10 s"));
+            return Ok(Next::After(pause));
+        }
         self.view.lock().fall_behind();
         self.tracker.wake();
         let pause = (self.outage).record(format!("{error}; pods' goodput is kept for later"));

@@ -71,6 +71,11 @@ impl Error {
     pub fn is_forbidden(&self) -> bool {
         self.status() == Some(StatusCode::FORBIDDEN)
     }
+
+    /// The caller lacks the right to this very verb.
+    pub fn is_forbidden_to(&self, verb: &str) -> bool {
+        self.is_forbidden() && self.call.split(' ').next() == Some(verb)
+    }
 }
 
 impl From<Error> for gpuvet_scheduler::Error {

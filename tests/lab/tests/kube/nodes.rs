@@ -83,7 +83,7 @@ fn register_again(lab: &Cluster, node: &Node) {
     node.rotate_token();
 }
 
-/// Gives the agents only these rights to nodes, and to their status.
+/// Gives the agents only these rights to nodes, and to their status. They may watch nothing.
 fn limit_rights(lab: &Cluster, to_nodes: &str, to_status: &str) {
     let rule = |resource: &str, verbs: &str| {
         let verbs: Vec<&str> = verbs.split(' ').collect();
@@ -93,9 +93,14 @@ fn limit_rights(lab: &Cluster, to_nodes: &str, to_status: &str) {
         rule("nodes", to_nodes),
         rule("nodes/status", to_status),
         rule("events", "create"),
-        rule("pods", "get list watch patch"),
+        rule("pods", "get list patch"),
     ]});
     lab.kubectl(&format!("patch clusterrole gpuvet --patch='{rules}'"));
+    wait_until("the rights to change", || {
+        let who = "--as=system:serviceaccount:gpuvet:gpuvet";
+        let asked = lab.try_sh(&format!("kubectl auth can-i watch nodes {who}"));
+        asked.stdout.starts_with(b"no")
+    });
 }
 
 #[test]
@@ -333,11 +338,6 @@ fn the_agent_catches_up_after_an_outage_and_says_what_it_lacks() {
 
     // With no watch, the agent's copy of the Node lacks this cordon when the fault comes.
     limit_rights(&lab, "get list patch", "get");
-    wait_until("the rights to change", || {
-        let who = "--as=system:serviceaccount:gpuvet:gpuvet";
-        let asked = lab.try_sh(&format!("kubectl auth can-i watch nodes {who}"));
-        asked.stdout.starts_with(b"no")
-    });
     restart_agent(&n2);
     n2.wait_for_log("cannot watch nodes");
     lab.kubectl("cordon n2");
@@ -370,6 +370,21 @@ fn the_agent_catches_up_after_an_outage_and_says_what_it_lacks() {
          wait $!
          cat /run/first.log");
     assert!(output.contains("stopping"), "{output}");
+}
+
+#[test]
+fn a_mended_node_returns_though_its_agent_may_watch_nothing() {
+    let lab = Cluster::start(Spec {
+        config: QUICK_CHECKS.into(),
+        ..Spec::default()
+    });
+    let n1 = lab.node(1);
+    limit_rights(&lab, "get list patch", "patch");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 79");
+    n1.reboot(|_| ());
+    n1.wait_for_release();
+    assert!(n1.log().contains("cannot watch pods") && n1.log().contains("test of n1"));
 }
 
 #[test]
