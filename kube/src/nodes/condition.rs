@@ -149,7 +149,8 @@ impl Verdict {
         if !self.is_news_to(node) || (is_healthy && before.is_none()) {
             return None;
         }
-        let has_returned = is_healthy && before.is_some_and(|it| it.status == "True");
+        let was_ours = before.is_some_and(|it| it.reason == Reason::Cordoned.name());
+        let has_returned = is_healthy && was_ours && !node.spec.unschedulable;
         let message = match health.drain.decisions().last() {
             Some((_, decision)) if has_returned => one_line(decision),
             _ => self.message.clone(),

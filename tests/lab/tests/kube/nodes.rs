@@ -235,6 +235,7 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
         wait_for_condition(node, "False Healthy");
         assert_eq!(node.drained().unwrap(), reason);
     }
+    assert_eq!(events(&lab, "n2", "Healthy"), ["gpuvet finds no fault"]);
     let is_cordon = |_: &str, uri: &str| uri.contains("gpuvet-cordon");
     assert!(calls(&lab, "n2", is_cordon).is_empty());
 
