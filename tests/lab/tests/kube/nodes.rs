@@ -59,6 +59,20 @@ fn restart_agent(node: &Node) {
     wait_until("the agent to start", || starts() > before);
 }
 
+/// Makes the node's heartbeat overdue, and waits for the next.
+fn age_heartbeat(lab: &Cluster, node: &Node) {
+    let long_ago = "2020-01-01T00:00:00Z";
+    let aged = json!({"type": "GpuvetFault", "lastHeartbeatTime": long_ago});
+    let patch = json!({"status": {"conditions": [aged]}});
+    lab.kubectl(&format!(
+        "patch node {} --subresource=status --patch='{patch}'",
+        node.name
+    ));
+    wait_until("a heartbeat", || {
+        condition(&node.object(), "GpuvetFault")["lastHeartbeatTime"] != long_ago
+    });
+}
+
 /// Deletes the Node, and makes a new one. The agent's token is bound to that.
 fn register_again(lab: &Cluster, node: &Node) {
     let name = &node.name;
@@ -69,7 +83,7 @@ fn register_again(lab: &Cluster, node: &Node) {
     node.rotate_token();
 }
 
-/// Gives the agents only these rights to nodes, and to their status.
+/// Gives the agents only these rights to nodes, and to their status. They may watch nothing.
 fn limit_rights(lab: &Cluster, to_nodes: &str, to_status: &str) {
     let rule = |resource: &str, verbs: &str| {
         let verbs: Vec<&str> = verbs.split(' ').collect();
@@ -79,9 +93,14 @@ fn limit_rights(lab: &Cluster, to_nodes: &str, to_status: &str) {
         rule("nodes", to_nodes),
         rule("nodes/status", to_status),
         rule("events", "create"),
-        rule("pods", "get list watch patch"),
+        rule("pods", "get list patch"),
     ]});
     lab.kubectl(&format!("patch clusterrole gpuvet --patch='{rules}'"));
+    wait_until("the rights to change", || {
+        let who = "--as=system:serviceaccount:gpuvet:gpuvet";
+        let asked = lab.try_sh(&format!("kubectl auth can-i watch nodes {who}"));
+        asked.stdout.starts_with(b"no")
+    });
 }
 
 #[test]
@@ -125,7 +144,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     pod["spec"]["nodeName"] = "n1".into();
     lab.apply(&pod);
     n1.change(|machine| machine.driver = DriverState::Ready);
-    n1.wait_for_log("it has yet to pass a load test");
+    n1.wait_for_log("the load test waits: a pod here asks for a GPU");
     let looks = || calls(&lab, "n1", |verb, _| verb == "get").len();
     let at_first = looks();
     wait_until("more looks at the Node", || looks() > at_first + 8);
@@ -135,7 +154,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     n1.wait_for_release();
     assert!(n1.log().contains("test of n1"));
     wait_for_condition(&n1, "False Healthy");
-    assert!(events(&lab, "n1", "Healthy")[0].starts_with("undrained n1"));
+    assert!(events(&lab, "n1", "Healthy")[0].starts_with("uncordoned n1"));
     assert!(n1.object()["metadata"]["annotations"]["gpuvet/reason"].is_null());
 
     // A driver that comes late is no fault, and nor is a GPU that goes to a virtual machine.
@@ -168,15 +187,7 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
 
     let heartbeats = calls(&lab, "n2", |_, uri| uri.contains("/status")).len() as u64;
     assert!(heartbeats <= 1 + began.elapsed().as_secs() / 300);
-    let long_ago = "2020-01-01T00:00:00Z";
-    let aged = json!({"type": "GpuvetFault", "lastHeartbeatTime": long_ago});
-    let patch = json!({"status": {"conditions": [aged]}});
-    lab.kubectl(&format!(
-        "patch node n2 --subresource=status --patch='{patch}'"
-    ));
-    wait_until("a heartbeat", || {
-        condition(&n2.object(), "GpuvetFault")["lastHeartbeatTime"] != long_ago
-    });
+    age_heartbeat(&lab, &n2);
     assert!(events(&lab, "n2", "Healthy").is_empty());
     assert!(!(n1.log() + &n2.log()).contains("Slurm"));
 }
@@ -204,13 +215,13 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
     wait_for_condition(&n1, "True Cordoned");
     register_again(&lab, &n1);
     assert_eq!(n1.wait_for_drain("gpuvet: "), reason);
-    assert!(!n1.log().contains("was resumed"));
+    assert!(!n1.log().contains("by an admin"));
 
     wait_for_condition(&n1, "True Cordoned");
     lab.kubectl("uncordon n1");
     wait_for_condition(&n1, "False Healthy");
     let told = events(&lab, "n1", "Healthy");
-    assert!(told[0].starts_with("n1 was resumed, which acknowledges GPU1 Xid 119"));
+    assert!(told[0].starts_with("n1 was uncordoned by an admin, which acknowledges GPU1 Xid 119"));
     assert!(n1.object()["metadata"]["annotations"]["gpuvet/reason"].is_null());
     assert_eq!(n1.drained(), None);
 
@@ -224,6 +235,7 @@ fn an_admins_uncordon_is_a_resume_and_their_cordon_stays_theirs() {
         wait_for_condition(node, "False Healthy");
         assert_eq!(node.drained().unwrap(), reason);
     }
+    assert_eq!(events(&lab, "n2", "Healthy"), ["gpuvet finds no fault"]);
     let is_cordon = |_: &str, uri: &str| uri.contains("gpuvet-cordon");
     assert!(calls(&lab, "n2", is_cordon).is_empty());
 
@@ -327,11 +339,6 @@ fn the_agent_catches_up_after_an_outage_and_says_what_it_lacks() {
 
     // With no watch, the agent's copy of the Node lacks this cordon when the fault comes.
     limit_rights(&lab, "get list patch", "get");
-    wait_until("the rights to change", || {
-        let who = "--as=system:serviceaccount:gpuvet:gpuvet";
-        let asked = lab.try_sh(&format!("kubectl auth can-i watch nodes {who}"));
-        asked.stdout.starts_with(b"no")
-    });
     restart_agent(&n2);
     n2.wait_for_log("cannot watch nodes");
     lab.kubectl("cordon n2");
@@ -364,4 +371,69 @@ fn the_agent_catches_up_after_an_outage_and_says_what_it_lacks() {
          wait $!
          cat /run/first.log");
     assert!(output.contains("stopping"), "{output}");
+}
+
+#[test]
+fn a_mended_node_returns_though_its_agent_may_watch_nothing() {
+    let lab = Cluster::start(Spec {
+        config: QUICK_CHECKS.into(),
+        ..Spec::default()
+    });
+    let n1 = lab.node(1);
+    limit_rights(&lab, "get list patch", "patch");
+    n1.inject(Fault::OffBus, 0);
+    n1.wait_for_drain("gpuvet: GPU0 Xid 79");
+    n1.reboot(|_| ());
+    n1.wait_for_release();
+    assert!(n1.log().contains("cannot watch pods") && n1.log().contains("test of n1"));
+}
+
+#[test]
+fn a_plain_process_with_a_kubeconfig_guards_a_node_that_has_only_a_name() {
+    let lab = Cluster::start(Spec {
+        agents: false,
+        ..Spec::default()
+    });
+    let n1 = lab.node(1);
+    lab.kubectl("delete node n1");
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}}));
+    let name_server = |name: &str| {
+        n1.sh(&format!(
+            "sed '/server:/a\\    tls-server-name: {name}' /lab/admin.kubeconfig >/run/kubeconfig"
+        ))
+    };
+    // Nothing listens at the proxy's address.
+    let plain = "env --ignore-environment NODE_NAME=n1 KUBECONFIG=/run/kubeconfig \
+                 HTTPS_PROXY=127.0.0.1:9 NO_PROXY=10.96.0.0/12 /opt/gpuvet/bin/gpuvet";
+    name_server("another");
+    let refused = n1.try_sh(&format!("{plain} fleet")).stderr;
+    assert!(String::from_utf8_lossy(&refused).contains("not valid for name"));
+
+    name_server("kubernetes");
+    n1.sh(&format!(
+        "echo '[probe]\nat_least_every = \"3s\"' >/run/own.toml
+         setsid --fork {plain} --config /run/own.toml kube </dev/null >/lab/log/n1-agent.log 2>&1"
+    ));
+    wait_for_condition(&n1, "False Healthy");
+
+    // A warning's new figures take no write of their own, but go with the next heartbeat.
+    let report = || n1.object()["metadata"]["annotations"]["gpuvet/report"].to_string();
+    n1.hardware.xid(0, 31, "").unwrap();
+    let warned = wait_for("a report of the warning", || {
+        Some(report()).filter(|it| it.contains("Xid 31"))
+    });
+    n1.hardware.xid(0, 31, "").unwrap();
+    wait_until("the new figures", || {
+        age_heartbeat(&lab, &n1);
+        report() != warned
+    });
+
+    // The log has the lines of the load test, which is another process.
+    let healthy = n1.hardware.machine().unwrap();
+    n1.change(|machine| drop(machine.gpus.pop()));
+    n1.wait_for_drain("gpuvet: ");
+    n1.change(|machine| *machine = healthy);
+    n1.wait_for_release();
+    n1.wait_for_log("uncordoned n1");
+    assert!(n1.log().contains("test of n1"));
 }
