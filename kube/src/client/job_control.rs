@@ -27,6 +27,7 @@ impl JobControl for Client {
         Ok(Some(RunningJob {
             id: job,
             pod: Some(entry.full_name()),
+            is_bare_pod: identity.is_some_and(|identity| identity.owner.is_none()),
             class: class_of(&entry.namespace),
             start: entry.start,
             // Nothing is decided about a pod until it is known whose it is.

@@ -47,6 +47,9 @@ pub struct RunningJob {
     /// Its `namespace/name`, if it is a pod. Its `id` then means nothing to people.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// Whether it is a pod with no owner, of which nothing makes another after an eviction.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_bare_pod: bool,
 }
 
 impl RunningJob {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, JobPolicy, UnusedPolicy};
+use crate::config::{Config, JobPolicy, Permit, UnusedPolicy};
 use crate::goodput::{GpuUse, UnusedGpus};
 use crate::jobs::RunningJob;
 use crate::readings::job::Job;
@@ -61,6 +61,16 @@ impl Case<'_> {
     pub(super) fn job_policy(&self) -> JobPolicy {
         self.config
             .job_policy(&self.running.class, &self.job.options)
+    }
+
+    /// An action that the site must still switch on for gpuvet to end this job.
+    pub(super) fn missing_permit(&self) -> Option<Permit> {
+        let needed: &[Permit] = match self.running.pod {
+            Some(_) => &[Permit::GiveBack, Permit::Evict],
+            None => &[Permit::GiveBack],
+        };
+        let actions = &self.config.policy.actions;
+        needed.iter().copied().find(|it| !actions.contains(it))
     }
 
     pub(super) fn answers(&self) -> impl Iterator<Item = &NodeUse> {

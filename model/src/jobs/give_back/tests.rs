@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::config::{Config, JobClass, Mode};
+use crate::config::{Config, JobClass, Mode, Permit};
 use crate::goodput::{
     self, Checkpoint, GpuProcess, GpuSample, Holding, Interval, Meter, Owner, Sample, Source,
 };
@@ -181,6 +181,34 @@ fn the_last_step_goes_by_the_partition_and_by_what_can_be_done_to_the_job() {
             Some(step) => Verdict::End(step),
         };
         assert_eq!(scene.at(90, Hung, 90).verdict(), expected, "{partition}");
+    }
+}
+
+#[test]
+fn a_pod_is_ended_only_where_eviction_is_on_and_would_do_what_the_site_has_asked() {
+    let pod = |namespace| {
+        let mut scene = Scene::new(namespace);
+        scene.running.pod = Some("ml/train-0".into());
+        scene.at(60, Hung, 60);
+        scene
+    };
+    assert!(pod("long").summaries()[0].ends_with("but policy.actions lacks evict"));
+
+    type Change = fn(&mut RunningJob);
+    let (bare, daemon): (Change, Change) =
+        (|it| it.is_bare_pod = true, |it| it.requeueable = false);
+    let cases: [(_, Change, _); 5] = [
+        ("long", |_| (), Step::Requeue),
+        ("long", bare, Step::Warn),
+        ("any", bare, Step::Cancel),
+        ("any", daemon, Step::Warn),
+        ("short", daemon, Step::Warn),
+    ];
+    for (namespace, change, last_step) in cases {
+        let mut scene = pod(namespace);
+        scene.config.policy.actions.push(Permit::Evict);
+        change(&mut scene.running);
+        assert_eq!(scene.verdict(), Verdict::Warn(last_step), "{namespace}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::case::{Case, Checkpoints};
-use crate::config::{Mode, Permit, WhenUnused};
+use crate::config::{Mode, WhenUnused};
 use crate::goodput::GpuUse;
 use crate::jobs::RunningJob;
 use crate::named;
@@ -34,7 +34,7 @@ named! {
     Obstacle {
         /// One of the job's nodes is paused, or in observe mode.
         Observe = "observe",
-        /// `policy.actions` lacks `give_back`.
+        /// `policy.actions` lacks `give_back`, or for a pod `evict`.
         Off = "off",
     }
 }
@@ -175,7 +175,12 @@ fn last_step(action: WhenUnused, job: &RunningJob) -> Step {
     if job.heterogeneous {
         return Step::Warn;
     }
-    match (action, job.requeueable) {
+    // gpuvet evicts no pod that would come back to its node.
+    if job.pod.is_some() && !job.requeueable {
+        return Step::Warn;
+    }
+    let would_run_again = job.requeueable && !job.is_bare_pod;
+    match (action, would_run_again) {
         (WhenUnused::Report | WhenUnused::Warn, _) | (WhenUnused::Requeue, false) => Step::Warn,
         (WhenUnused::Cancel, _) | (WhenUnused::RequeueOrCancel, false) => Step::Cancel,
         _ if job.restarts >= HOLD_FROM_RESTARTS => Step::Hold,
@@ -186,7 +191,7 @@ fn last_step(action: WhenUnused, job: &RunningJob) -> Step {
 fn obstacle(case: &Case, last_step: Step) -> Option<Obstacle> {
     if case.config.mode == Mode::Observe || case.answers().any(|node| node.observes) {
         Some(Obstacle::Observe)
-    } else if last_step != Step::Warn && !case.config.permits(Permit::GiveBack) {
+    } else if last_step != Step::Warn && case.missing_permit().is_some() {
         Some(Obstacle::Off)
     } else {
         None

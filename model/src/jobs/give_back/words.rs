@@ -3,6 +3,7 @@
 use super::case::Case;
 use super::history::Order;
 use super::verdict::{Obstacle, Spared, Step};
+use crate::config::Permit;
 use crate::types::time::describe;
 
 impl Order {
@@ -11,6 +12,7 @@ impl Order {
         let id = case.running.exact_id();
         let grace = describe(case.policy().grace);
         let is_pod = case.running.pod.is_some();
+        let noun = if is_pod { "pod" } else { "job" };
         let text = match *self {
             Self::Report(_) | Self::Spare(..) | Self::Would(..) => return None,
             Self::Warn(unused, Step::Warn) if is_pod => {
@@ -21,8 +23,8 @@ impl Order {
                  needs them, end it with: scancel {id}"
             ),
             Self::Warn(unused, step) => format!(
-                "warning: this job will be {} in {grace}, as {unused}. To keep it, have a GPU do \
-                 work, mark a step or save a checkpoint.",
+                "warning: this {noun} will be {} in {grace}, as {unused}. To keep it, have a GPU \
+                 do work, mark a step or save a checkpoint.",
                 step.done_to(case)
             ),
             Self::End(unused, Step::Hold) if !is_pod => format!(
@@ -30,7 +32,7 @@ impl Order {
                  release {id}"
             ),
             Self::End(unused, step) => {
-                format!("this job is being {}, as {unused}.", step.done_to(case))
+                format!("this {noun} is being {}, as {unused}.", step.done_to(case))
             }
         };
         Some(format!("gpuvet: {text}"))
@@ -45,13 +47,13 @@ impl Order {
             Self::Would(unused, Step::Warn, obstacle) => {
                 format!(
                     "{unused}; its owner would be warned, but {}",
-                    obstacle.words()
+                    obstacle.words(case)
                 )
             }
             Self::Would(unused, step, obstacle) => format!(
                 "{unused}; it would be {} {grace} after a warning, but {}",
                 step.done_to(case),
-                obstacle.words()
+                obstacle.words(case)
             ),
             Self::Warn(unused, Step::Warn) => format!("{unused}; its owner has been warned"),
             Self::Warn(unused, step) => format!(
@@ -96,9 +98,12 @@ impl Spared {
 }
 
 impl Obstacle {
-    fn words(self) -> &'static str {
+    fn words(self, case: &Case) -> &'static str {
         match self {
             Self::Observe => "one of its nodes is paused or in observe mode",
+            Self::Off if case.missing_permit() == Some(Permit::Evict) => {
+                "policy.actions lacks evict"
+            }
             Self::Off => "policy.actions lacks give_back",
         }
     }

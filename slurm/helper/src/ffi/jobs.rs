@@ -201,6 +201,7 @@ unsafe fn copy(id: JobId, record: &sys::slurm_job_info_t) -> RunningJob {
         owner: unsafe { owner(record) },
         resumed: (record.suspend_time != 0).then(|| time(record.suspend_time)),
         pod: None,
+        is_bare_pod: false,
     }
 }
 
