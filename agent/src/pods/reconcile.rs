@@ -22,6 +22,16 @@ const KEEP_WRITTEN: Duration = Duration::from_mins(10);
 /// As long as its record is.
 const KEEP_UNWRITTEN: Duration = Duration::from_hours(30 * 24);
 
+/// Whether the table has every pod that may have a GPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Coverage {
+    Complete,
+    /// It has all that the API server has told of, but that does not answer now.
+    Unconfirmed,
+    #[default]
+    Incomplete,
+}
+
 /// All that has been read in one round.
 pub struct Seen<'a> {
     /// `None` if the kubelet does not answer.
@@ -57,18 +67,28 @@ impl Seen<'_> {
     }
 
     /// Whether the table has every pod that may have a GPU.
-    pub fn is_complete(&self, pods: &Pods) -> bool {
-        let is_placed = |pod: &Pod| {
-            let requested = pod.requested_gpus() as usize;
-            let mut running = pods.running();
-            match running.find(|entry| entry.uid() == Some(&pod.metadata.uid)) {
-                Some(entry) => entry.devices.len() >= requested,
-                None if requested > 0 || self.holders.is_none() => false,
-                None => !pod.has_claims() || self.namesakes(pod).any(|it| it.gpus.is_empty()),
-            }
-        };
+    pub fn coverage(&self, pods: &Pods) -> Coverage {
         let mut unfinished = self.view.present().filter(|pod| !pod.has_finished());
-        self.view.is_current() && unfinished.all(is_placed)
+        if !unfinished.all(|pod| self.knows_gpus_of(pod, pods)) {
+            Coverage::Incomplete
+        } else if self.view.is_current() {
+            Coverage::Complete
+        } else {
+            Coverage::Unconfirmed
+        }
+    }
+
+    fn knows_gpus_of(&self, pod: &Pod, pods: &Pods) -> bool {
+        if pod.may_be_initializing_on_a_device() {
+            return false;
+        }
+        let requested = pod.requested_gpus() as usize;
+        let mut running = pods.running();
+        match running.find(|entry| entry.uid() == Some(&pod.metadata.uid)) {
+            Some(entry) => entry.devices.len() >= requested,
+            None if requested > 0 || self.holders.is_none() => false,
+            None => !pod.has_claims() || self.namesakes(pod).any(|it| it.gpus.is_empty()),
+        }
     }
 
     /// Finds the uid of a pod of which only the kubelet has told.

@@ -8,7 +8,7 @@ use gpuvet_model::types::time::{Moment, UnixTime};
 use serde_json::{Value, json};
 
 use super::messages::{Noticed, PodEvent};
-use super::reconcile::Seen;
+use super::reconcile::{Coverage, Seen};
 use super::view::View;
 
 /// Each pod is `ml/train`, and times are in seconds.
@@ -18,7 +18,7 @@ struct Node {
     view: View,
     holders: Option<Vec<Holder>>,
     boot: BootId,
-    is_complete: bool,
+    coverage: Coverage,
     events: Vec<PodEvent>,
 }
 
@@ -76,7 +76,7 @@ impl Node {
             now: &now,
         };
         self.events = seen.reconcile(&mut self.pods);
-        self.is_complete = seen.is_complete(&self.pods);
+        self.coverage = seen.coverage(&self.pods);
         let describe = |entry: &PodEntry| {
             let mut words = format!("{} {}-", entry.uid().unwrap_or("?"), entry.start.as_secs());
             words.extend(entry.end.map(|end| end.as_secs().to_string()));
@@ -109,7 +109,7 @@ fn a_restart_of_the_kubelet_ends_no_pod() {
     assert_eq!(node.at(12), "a 10-");
     assert_eq!(node.list(&[]).at(13), "a 10-");
     assert_eq!(node.list(&[0]).at(14), "a 10-");
-    assert!(node.is_complete);
+    assert_eq!(node.coverage, Coverage::Complete);
 }
 
 #[test]
@@ -117,10 +117,10 @@ fn a_name_that_is_used_again_on_the_same_gpu_is_another_pod() {
     let mut node = Node::with_a_pod();
     node.view.replace([pod("b", json!({"phase": "Pending"}))]);
     assert_eq!(node.at(20), "a 10-");
-    assert!(!node.is_complete);
+    assert_eq!(node.coverage, Coverage::Incomplete);
     node.view.put(running("b", 21));
     assert_eq!(node.at(22), "a 10-22 cancelled, b 21-");
-    assert!(node.is_complete);
+    assert_eq!(node.coverage, Coverage::Complete);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn without_the_api_server_pods_are_measured_and_named_later() {
     node.view.fall_behind();
     assert_eq!(node.list(&[]).at(21), "a 10-21");
     assert_eq!(node.list(&[0]).at(31), "a 10-21, ? 31-");
-    assert!(!node.is_complete);
+    assert_ne!(node.coverage, Coverage::Complete);
     assert_eq!(node.list(&[]).at(41), "a 10-21, ? 31-41");
 
     node.view.replace([finished("b", 30, 40, "Failed")]);
@@ -173,14 +173,51 @@ fn a_gpu_pod_that_the_kubelet_does_not_list_may_have_any_gpu() {
     let mut node = Node::default();
     node.view.replace([]);
     node.at(1);
-    assert!(node.is_complete, "no pod, so no socket is needed");
+    assert_eq!(
+        node.coverage,
+        Coverage::Complete,
+        "no pod, so no socket is needed"
+    );
 
     node.view.put(running("a", 10));
     node.at(11);
-    assert!(!node.is_complete, "no socket");
+    assert_eq!(node.coverage, Coverage::Incomplete, "no socket");
     node.list(&[]).at(12);
-    assert!(!node.is_complete, "only an init container has a GPU");
+    assert_eq!(
+        node.coverage,
+        Coverage::Incomplete,
+        "only an init container has a GPU"
+    );
     node.view.put(finished("a", 10, 20, "Succeeded"));
     assert_eq!(node.at(21), "");
-    assert!(node.is_complete);
+    assert_eq!(node.coverage, Coverage::Complete);
+}
+
+#[test]
+fn any_device_of_an_init_container_may_be_a_gpu_until_the_pod_runs() {
+    for resources in [
+        json!({"limits": {"example.com/h100": "1"}}),
+        json!({"claims": [{"name": "gpu"}]}),
+    ] {
+        let mut node = Node::with_a_pod();
+        for (phase, expected) in [
+            ("Pending", Coverage::Incomplete),
+            ("Running", Coverage::Complete),
+        ] {
+            let mut pod = pod("b", json!({ "phase": phase }));
+            let spec = json!({"initContainers": [{"resources": resources}]});
+            pod.spec = serde_json::from_value(spec).unwrap();
+            node.view.put(pod);
+            node.at(12);
+            assert_eq!(node.coverage, expected, "{resources}");
+        }
+    }
+}
+
+#[test]
+fn a_watch_that_breaks_off_is_no_sign_of_another_pod() {
+    let mut node = Node::with_a_pod();
+    node.view.fall_behind();
+    node.at(12);
+    assert_eq!(node.coverage, Coverage::Unconfirmed);
 }

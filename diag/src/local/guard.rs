@@ -20,6 +20,8 @@ const ASK_SLURM_EVERY: Duration = Duration::from_secs(2);
 pub enum Interruption {
     /// The job that has this name has come to the node.
     JobStarted(String),
+    /// A pod may have any GPU, as one that only its init container asks for.
+    UnknownJob,
     /// An admin has put the node back in service during its return test.
     NodeResumed,
     /// A job in the queue could use the node that an idle test holds.
@@ -34,6 +36,7 @@ impl fmt::Display for Interruption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::JobStarted(job) => write!(f, "{job} has started"),
+            Self::UnknownJob => f.write_str("gpuvet can no longer tell which GPUs pods have"),
             Self::NodeResumed => f.write_str("the node has been resumed"),
             Self::Detached => f.write_str("an admin has detached gpuvet from the driver"),
             Self::OutOfTime => f.write_str("its time is up"),
@@ -86,6 +89,9 @@ impl<'a> Guard<'a> {
         loop {
             if let Some(job) = self.new_job() {
                 return Some(Interruption::JobStarted(self.context.job_name(job)));
+            }
+            if self.context.has_unknown_jobs() {
+                return Some(Interruption::UnknownJob);
             }
             if self.context.gpu_driver().is_detached() {
                 return Some(Interruption::Detached);

@@ -140,6 +140,7 @@ struct Resources {
     /// A device's request must equal its limit.
     #[serde(deserialize_with = "devices")]
     limits: Vec<(String, u32)>,
+    claims: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -230,8 +231,11 @@ impl Pod {
 
     /// How many GPUs or MIG instances it asks device plugins for, as the scheduler counts them.
     pub fn requested_gpus(&self) -> u32 {
-        let is_sidecar = |init: &&Container| init.restart_policy.as_deref() == Some("Always");
-        let sidecars = self.spec.init_containers.iter().filter(is_sidecar);
+        let sidecars = self
+            .spec
+            .init_containers
+            .iter()
+            .filter(|it| it.is_sidecar());
         let together = self.spec.containers.iter().chain(sidecars);
         let together = together.map(Container::gpus).fold(0, u32::saturating_add);
         let in_turn = self.spec.init_containers.iter().map(Container::gpus);
@@ -245,7 +249,18 @@ impl Pod {
             .containers
             .iter()
             .chain(&self.spec.init_containers);
-        self.has_claims() || containers.any(|container| !container.resources.limits.is_empty())
+        self.has_claims() || containers.any(Container::has_devices)
+    }
+
+    /// Whether a plain init container that has a device may be running. The kubelet does not list
+    /// its devices, so any of them may be a GPU.
+    pub fn may_be_initializing_on_a_device(&self) -> bool {
+        let mut plain = self
+            .spec
+            .init_containers
+            .iter()
+            .filter(|it| !it.is_sidecar());
+        self.status.phase == "Pending" && plain.any(Container::has_devices)
     }
 
     /// Whether a queue or another controller still keeps it from the scheduler.
@@ -345,6 +360,15 @@ impl Identity {
 }
 
 impl Container {
+    /// For an init container: whether it goes on beside the pod's others.
+    fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+
+    fn has_devices(&self) -> bool {
+        !self.resources.limits.is_empty() || !self.resources.claims.is_empty()
+    }
+
     fn gpus(&self) -> u32 {
         let limits = self.resources.limits.iter();
         let gpus = limits.filter(|(resource, _)| is_gpu_resource(resource));

@@ -16,7 +16,7 @@ use gpuvet_watcher::channels::{Channels, MeteringMessage};
 use tracing::{info, warn};
 
 use crate::pods::messages::{MarkingPod, Noticed, PodEvent};
-use crate::pods::reconcile::Seen;
+use crate::pods::reconcile::{Coverage, Seen};
 use crate::pods::view::SharedView;
 use jobs::Jobs;
 
@@ -81,7 +81,7 @@ impl PodTracker {
     }
 
     /// Returns what has happened, and whether the table now has every pod.
-    fn reconcile(&self, holders: Option<&[Holder]>, pods: &mut Pods) -> (Vec<PodEvent>, bool) {
+    fn reconcile(&self, holders: Option<&[Holder]>, pods: &mut Pods) -> (Vec<PodEvent>, Coverage) {
         let view = self.view.lock();
         let seen = Seen {
             holders,
@@ -89,7 +89,7 @@ impl PodTracker {
             now: &self.context.now(),
         };
         let events = seen.reconcile(pods);
-        let is_complete = seen.is_complete(pods);
+        let coverage = seen.coverage(pods);
         drop(view);
 
         // This comes before the table is saved, or the watcher would take the job for an orphan.
@@ -102,7 +102,7 @@ impl PodTracker {
                 hookless::stop(self.context, job, stage);
             }
         }
-        (events, is_complete)
+        (events, coverage)
     }
 
     fn tell_marks(&mut self, pods: &Pods) {
@@ -127,7 +127,7 @@ impl Task for PodTracker {
         }
         let holders = self.ask_kubelet();
         let table = self.kubernetes.pods();
-        let ((events, is_complete), pods) =
+        let ((events, coverage), pods) =
             table.update(|pods| (self.reconcile(holders.as_deref(), pods), pods.clone()))?;
 
         let has_changed = self.jobs.follow(&pods, self.view, &self.kubelet);
@@ -139,15 +139,15 @@ impl Task for PodTracker {
         has_changed?;
 
         self.tell_marks(&pods);
-        let time = if is_complete {
-            VOUCH_FOR
-        } else {
-            Duration::ZERO
+        let vouched = match coverage {
+            Coverage::Complete => table.vouch_for(VOUCH_FOR),
+            // The last word runs out by itself. So a proxy that cuts a watch stops no load test.
+            Coverage::Unconfirmed => Ok(()),
+            Coverage::Incomplete => table.vouch_for(Duration::ZERO),
         };
-        let vouched = table.vouch_for(time);
         vouched.context("cannot write to the runtime directory")?;
 
-        let is_idle = is_complete && pods.running().next().is_none();
+        let is_idle = coverage == Coverage::Complete && pods.running().next().is_none();
         Ok(Next::After(if is_idle { POLL_WITHOUT_PODS } else { POLL }))
     }
 
