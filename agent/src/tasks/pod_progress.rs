@@ -16,6 +16,7 @@ use gpuvet_model::readings::job::{Job, JobFault};
 use gpuvet_model::types::id::JobId;
 use gpuvet_node::store::JobKey;
 use gpuvet_os::task::{Next, Task};
+use gpuvet_scheduler::Error;
 
 use crate::heartbeat_turn::HeartbeatTurn;
 use crate::outage::Outage;
@@ -72,7 +73,11 @@ impl PodProgress {
                 .entry(job.id)
                 .or_insert(Shown { at, fault: None });
             if shown.fault != fault || in_turn == Some(job.id) {
-                self.write(entry, key, &job)?;
+                match self.write(entry, key, &job) {
+                    // An admission policy may refuse one pod, which must not hold up the others.
+                    Err(error) if is_refusal(&error) => _ = self.outage.record(error),
+                    written => written?,
+                }
                 self.shown.insert(job.id, Shown { at, fault });
             }
         }
@@ -115,8 +120,12 @@ impl PodProgress {
             entry,
             deadline: scheduler_deadline(),
         };
-        Ok(reporter.annotate(&so_far)?)
+        Ok(reporter.annotate(&so_far).map_err(Error::from)?)
     }
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Rejected(_)))
 }
 
 impl Task for PodProgress {
