@@ -42,6 +42,29 @@ pub struct History {
     pub pods: Vec<KnownPod>,
     /// Why deleted pods are left out, if they are.
     pub events_error: Option<api::Error>,
+    /// How many pods each Job has had, by its uid. Empty if Jobs cannot be read.
+    pods_of_jobs: BTreeMap<String, usize>,
+}
+
+#[derive(Deserialize)]
+struct Job {
+    metadata: JobMeta,
+    #[serde(default)]
+    status: JobStatus,
+}
+
+#[derive(Deserialize)]
+struct JobMeta {
+    uid: String,
+}
+
+/// A Job goes on counting a pod that has been deleted.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobStatus {
+    active: usize,
+    succeeded: usize,
+    failed: usize,
 }
 
 #[derive(Deserialize)]
@@ -50,8 +73,16 @@ struct Event {
 }
 
 impl History {
-    /// Reads it with two lists.
+    /// Reads it with three lists.
     pub fn read(api: &Api, namespace: &str, now: UnixTime, deadline: Instant) -> api::Result<Self> {
+        // These come first, so that they count no pod which is too new for the next list.
+        let jobs = api.list::<Job>(&Target::all("batch/v1", "jobs").within(namespace), deadline);
+        let count = |Job { metadata, status }| {
+            (
+                metadata.uid,
+                status.active + status.succeeded + status.failed,
+            )
+        };
         let pods = api.list(&Target::all("v1", "pods").within(namespace), deadline)?;
         let events = Target::all("v1", "events").within(namespace);
         let events = events.with("fieldSelector", format!("reason={EVENT_REASON}"));
@@ -63,7 +94,21 @@ impl History {
         Ok(Self {
             pods: join(pods, ended.collect(), now),
             events_error: events.err(),
+            pods_of_jobs: jobs.into_iter().flatten().map(count).collect(),
         })
+    }
+
+    /// How many more than these `pods` the workload has had, at least. `None` if nothing has kept
+    /// count of them, as only a Job does.
+    pub fn pods_left_out(&self, workload: &Workload, pods: &[&KnownPod]) -> Option<usize> {
+        match workload.kind.as_str() {
+            "Pod" => Some(0),
+            "Job" => {
+                let job = pods.last()?.identity.owner.as_ref()?;
+                Some(self.pods_of_jobs.get(&job.uid)?.saturating_sub(pods.len()))
+            }
+            _ => None,
+        }
     }
 
     /// The pods of each workload. Of those that were made again under one name, the latest counts.
@@ -292,6 +337,7 @@ mod tests {
         let history = History {
             pods: join(pods, ended, now),
             events_error: None,
+            pods_of_jobs: BTreeMap::new(),
         };
         let (_, pods) = history.find("train").unwrap();
         let members = Vec::from_iter(pods.iter().map(|pod| pod.member("ml", now)));

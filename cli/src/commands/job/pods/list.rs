@@ -12,7 +12,7 @@ use gpuvet_model::types::text::one_line;
 use gpuvet_model::types::time::UnixTime;
 use serde::Serialize;
 
-use super::workload::{events_caveat, state_of_pod};
+use super::workload::{deleted_pods_caveat, state_of_pod};
 use crate::commands::job::list::{AT_MOST, Arguments, Figures, goodput, period_start, sum_up};
 use crate::output::{Output, paragraphs, table};
 use crate::source::saturate;
@@ -37,6 +37,7 @@ struct WorkloadJson<'a> {
     kind: &'a str,
     state: &'static str,
     pods: usize,
+    pods_left_out: Option<usize>,
     start: Option<String>,
     end: Option<String>,
     #[serde(flatten)]
@@ -48,7 +49,13 @@ struct WorkloadJson<'a> {
 }
 
 impl<'a> WorkloadJson<'a> {
-    fn new(workload: &'a Workload, pods: &[&KnownPod], namespace: &str, now: UnixTime) -> Self {
+    fn new(
+        history: &History,
+        workload: &'a Workload,
+        pods: &[&KnownPod],
+        namespace: &str,
+        now: UnixTime,
+    ) -> Self {
         let members = Vec::from_iter(pods.iter().map(|pod| pod.member(namespace, now)));
         let whole = JobSummary::of_all(members.iter().map(|member| &member.summary));
         let attempts = whole.attempts.iter().map(|summary| &summary.attempt);
@@ -65,6 +72,7 @@ impl<'a> WorkloadJson<'a> {
             kind: &workload.kind,
             state: state_of_pod(whole.state()),
             pods: pods.len(),
+            pods_left_out: history.pods_left_out(workload, pods),
             start: start.map(|time| time.to_string()),
             end: end.map(|time| time.to_string()),
             figures: whole.tally.into(),
@@ -108,7 +116,7 @@ pub fn show(
     let mut jobs = Vec::new();
     for (workload, pods) in history.workloads() {
         if pods.iter().any(|pod| pod.has_gpus) {
-            jobs.push(WorkloadJson::new(workload, &pods, namespace, now));
+            jobs.push(WorkloadJson::new(history, workload, &pods, namespace, now));
         }
     }
     jobs.retain(|job| job.times.1.is_none_or(|end| end >= since));
@@ -116,6 +124,9 @@ pub fn show(
     let mut total = Tally::default();
     jobs.iter().for_each(|job| total.add(job.tally, 1.0));
     let count = jobs.len();
+    // A workload all of whose pods have gone is not listed, so no list is known to be whole.
+    let left_out: usize = jobs.iter().filter_map(|job| job.pods_left_out).sum();
+    let caveat = deleted_pods_caveat(history, Some(left_out).filter(|&pods| pods > 0));
     jobs.truncate(asked.limit as usize);
 
     let header = [
@@ -140,5 +151,5 @@ pub fn show(
         figures: total.into(),
         jobs: &jobs,
     };
-    Output::new(paragraphs([Some(text), events_caveat(history)]), &output, 0)
+    Output::new(paragraphs([Some(text), caveat]), &output, 0)
 }

@@ -24,6 +24,8 @@ struct WorkloadOutput<'a> {
     job: JobOutput<'a>,
     /// Oldest first.
     pods: Vec<PodJson<'a>>,
+    /// How many deleted pods no event tells of, at least. Null if that is not known.
+    pods_left_out: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -56,6 +58,8 @@ pub fn show(history: &History, namespace: &str, name: &str, now: UnixTime) -> Re
     }
     let pods = Vec::from_iter(known.iter().zip(&members).map(pod_json));
 
+    let pods_left_out = history.pods_left_out(&workload, &known);
+
     let mut parts = vec![one_line(&format!("{} {namespace}/{name}", workload.kind))];
     parts.extend(text::chart(&job));
     match pods.len() {
@@ -65,7 +69,7 @@ pub fn show(history: &History, namespace: &str, name: &str, now: UnixTime) -> Re
     let text = paragraphs([
         Some(parts.join("\n\n")),
         without_figures(&known, &members),
-        events_caveat(history),
+        deleted_pods_caveat(history, pods_left_out),
         Some(job.advice.clone()),
     ]);
     let output = WorkloadOutput {
@@ -73,6 +77,7 @@ pub fn show(history: &History, namespace: &str, name: &str, now: UnixTime) -> Re
         kind: &workload.kind,
         job,
         pods,
+        pods_left_out,
     };
     Output::new(text, &output, 0)
 }
@@ -85,10 +90,20 @@ pub fn state_of_pod(state: &'static str) -> &'static str {
     }
 }
 
-/// What is left out because the events cannot be read, if they cannot.
-pub fn events_caveat(history: &History) -> Option<String> {
-    let error = history.events_error.as_ref()?;
-    Some(format!("Deleted pods are left out: {error}"))
+/// What the figures leave out. `left_out` is a number of pods, where that is known.
+pub fn deleted_pods_caveat(history: &History, left_out: Option<usize>) -> Option<String> {
+    const RULE: &str = "A deleted pod counts only while its event lasts, by default for an hour.";
+    if let Some(error) = &history.events_error {
+        return Some(format!("Deleted pods are left out: {error}"));
+    }
+    match left_out {
+        Some(0) => None,
+        Some(1) => Some(format!("These figures leave out at least 1 pod. {RULE}")),
+        Some(count) => Some(format!(
+            "These figures leave out at least {count} pods. {RULE}"
+        )),
+        None => Some(RULE.into()),
+    }
 }
 
 fn pod_json<'a>((pod, member): (&&'a KnownPod, &'a Member)) -> PodJson<'a> {
