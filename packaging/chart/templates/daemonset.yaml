@@ -32,6 +32,8 @@ spec:
               {{- range list
                 (dict "key" "nvidia.com/gpu.present" "operator" "In" "values" (list "true"))
                 (dict "key" "feature.node.kubernetes.io/pci-10de.present" "operator" "In" "values" (list "true"))
+                (dict "key" "feature.node.kubernetes.io/pci-0302_10de.present" "operator" "In" "values" (list "true"))
+                (dict "key" "feature.node.kubernetes.io/pci-0300_10de.present" "operator" "In" "values" (list "true"))
                 (dict "key" "cloud.google.com/gke-accelerator" "operator" "Exists")
                 (dict "key" "kubernetes.azure.com/accelerator" "operator" "In" "values" (list "nvidia"))
               }}
@@ -93,8 +95,9 @@ spec:
             # The image's own libraries come first, so that the node gives only the driver's.
             - name: LD_LIBRARY_PATH
               value: {{ printf "%s:%s" (join ":" $own) (include "gpuvet.underDriverRoots" (dict "roots" .Values.driver.roots "directories" $libraries)) | quote }}
+            # Debian's /usr/bin/nvidia-smi is an absolute link, which leads nowhere under /host.
             - name: GPUVET_DRIVER_PATH
-              value: {{ include "gpuvet.underDriverRoots" (dict "roots" .Values.driver.roots "directories" (list "/usr/bin" "/bin")) | quote }}
+              value: {{ include "gpuvet.underDriverRoots" (dict "roots" .Values.driver.roots "directories" (list "/usr/bin" "/bin" "/usr/lib/nvidia/current")) | quote }}
             {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           volumeMounts:

@@ -68,6 +68,15 @@ fn the_runtime_class_takes_the_place_of_the_nodes_files() {
 }
 
 #[test]
+fn a_node_is_chosen_by_the_labels_that_node_feature_discovery_sets_by_default() {
+    let manifests = with_config("");
+    for class in ["0300", "0302"] {
+        let label = format!("feature.node.kubernetes.io/pci-{class}_10de.present");
+        assert!(manifests.contains(&label), "{label}");
+    }
+}
+
+#[test]
 fn a_wrong_value_is_refused_by_name() {
     for (option, complaint) in [
         ("--set=nodeSelektor.a=b", "nodeSelektor"),
