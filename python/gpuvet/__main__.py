@@ -20,7 +20,9 @@ def main() -> int:
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
             _wire.connect(sender)
-            print(f"gpuvet: marks of {whose} go to {sender.getpeername()}")
+            # A pod's socket has the name that the agent has for it, which means nothing in here.
+            place = "its node's agent" if job == _wire.THIS_POD else sender.getpeername()
+            print(f"gpuvet: marks of {whose} go to {place}")
     except OSError as error:
         print(f"gpuvet: marks of {whose} reach no watcher: {error}. {advice}", file=sys.stderr)
         return _COULD_NOT_RUN

@@ -162,6 +162,8 @@ class Format(Job):
         self.listen()
         self.assertRegex("%s %d" % status(), r"marks of job 4 go to .*/socket\n 0$")
         self.assertRegex("%s %d" % status(SLURM_JOB_ID=None), r"(?s)SLURM_JOB_ID.* 3$")
+        in_pod = status(SLURM_JOB_ID=None, KUBERNETES_SERVICE_HOST="10.96.0.1")
+        self.assertEqual(in_pod, ("gpuvet: marks of this pod go to its node's agent\n", 0))
 
 
 class Values(Job):
