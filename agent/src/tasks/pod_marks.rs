@@ -200,4 +200,17 @@ mod tests {
         assert_eq!(mode(&private), 0o100600);
         assert_eq!(mode(&volume.join("socket")), 0o140666);
     }
+
+    #[test]
+    fn neither_a_fifo_nor_a_directory_in_its_place_holds_the_agent_up() {
+        let volume = tempfile::tempdir().unwrap();
+        let socket = volume.path().join("socket");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &socket, Mode::RWXU).unwrap();
+        listen_in(volume.path()).unwrap();
+
+        fs::remove_file(&socket).unwrap();
+        fs::create_dir(&socket).unwrap();
+        let error = listen_in(volume.path()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::AddrInUse);
+    }
 }

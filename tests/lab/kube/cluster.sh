@@ -289,7 +289,7 @@ node() {
 
 start_kubelet() {
     PATH=/lab/runtime/bin:/lab/runtime/sbin:$PATH
-    mkdir -p /run/cni /var/lib/kubelet
+    mkdir -p /run/cni /run/static-pods /var/lib/kubelet
     sed "s/NUMBER/${1#n}/" /lab/network.conflist >/run/cni/lab.conflist
     echo 1 >/proc/sys/net/ipv4/ip_forward
     kubeconfig "$1" >/run/kubelet.kubeconfig

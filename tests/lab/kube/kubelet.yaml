@@ -10,6 +10,7 @@ failSwapOn: false
 healthzPort: 0
 localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
+staticPodPath: /run/static-pods
 # Nothing answers there, but without it each pod gets a warning.
 clusterDNS: [10.96.0.10]
 # The machine's memory and disk are none of its business.

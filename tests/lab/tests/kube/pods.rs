@@ -115,6 +115,13 @@ fn wait_for_notice(node: &Node, text: &str) -> String {
     })
 }
 
+/// The pod of each eviction that n1's agent has tried.
+fn evictions(lab: &Cluster) -> Vec<Value> {
+    let calls = lab.calls_of("n1").into_iter();
+    let calls = calls.filter(|call| call["objectRef"]["subresource"] == "eviction");
+    Vec::from_iter(calls.map(|call| call["objectRef"]["name"].clone()))
+}
+
 fn job_json(lab: &Cluster, arguments: &str) -> Value {
     serde_json::from_str(&lab.gpuvet(&format!("job --json {arguments}"))).unwrap()
 }
@@ -209,6 +216,16 @@ fn a_jobs_pods_get_their_goodput_and_marks_and_add_up() {
         ["train", "neighbour"]
     );
 
+    // A deleted pod is gone with its event, and the sum says so.
+    assert_eq!(report["pods_left_out"], 0);
+    lab.kubectl(&format!("delete pod {}", pods[0]));
+    assert_eq!(job_json(&lab, "train")["pods_left_out"], 0);
+    lab.kubectl("delete events --field-selector=reason=GpuGoodput");
+    for command in ["job train", "job"] {
+        let text = lab.gpuvet(command);
+        assert!(text.contains("leave out at least 1 pod."), "{text}");
+    }
+
     let missing = lab.try_gpuvet("job kube-system/train");
     assert_eq!(missing.status.code(), Some(3));
     assert!(String::from_utf8_lossy(&missing.stderr).contains("has no pod named train"));
@@ -237,11 +254,6 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     start(&lab, &protected, "GPU2");
     start(&lab, &waiting_pod(&lab, "bystander", 1, ":"), "GPU3");
     lab.kubectl("create poddisruptionbudget all --selector=app=train --min-available=1");
-    let evictions = || {
-        let calls = lab.calls_of("n1").into_iter();
-        let calls = calls.filter(|call| call["objectRef"]["subresource"] == "eviction");
-        Vec::from_iter(calls.map(|call| call["objectRef"]["name"].clone()))
-    };
 
     n1.inject(Fault::Hang, 3);
     wait_for_notice(&n1, "pod default/bystander looks hung");
@@ -282,10 +294,12 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     let before = reads();
     n1.start_agent();
     wait_until("the pods to be weighed", || reads() > before + 15);
-    assert_eq!(evictions(), [""; 0]);
+    assert_eq!(evictions(&lab), [""; 0]);
     lab.gpuvet("unpause --nodes n1");
 
-    wait_until("the eviction to be tried again", || evictions().len() > 1);
+    wait_until("the eviction to be tried again", || {
+        evictions(&lab).len() > 1
+    });
     assert_eq!(events(&lab, &victim, "GpuEvictionBlocked").len(), 1);
     let log = n1.log();
     assert_eq!(log.matches("disruption budget").count(), 1, "{log}");
@@ -297,7 +311,7 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
         job_json(&lab, "train")["pods"][0]["deleted"] == true
     });
     assert_eq!(job_json(&lab, "train")["state"], "evicted");
-    assert!(evictions().iter().all(|pod| *pod == victim));
+    assert!(evictions(&lab).iter().all(|pod| *pod == victim));
     for pod in [&daemon, "late", "bystander"] {
         lab.wait_for_pod(pod, "Running");
     }
@@ -305,6 +319,111 @@ fn only_a_pod_on_the_failed_gpu_is_evicted_and_only_when_all_allow_it() {
     let notices = wait_for_notice(&n1, &format!(r#""job":"default/{victim}""#));
     let (why, told) = (n1.gpuvet("why"), lab.kubectl("events"));
     assert_names_no_number(&[n1.log(), notices, why, told].concat());
+}
+
+#[test]
+fn no_static_pod_is_evicted_nor_a_bare_one_for_a_requeue_nor_one_whose_fault_is_silenced() {
+    let lab = with_kubelets(
+        1,
+        "policy.actions = ['evict', 'give_back']
+         policy.weigh_every = '1s'
+         goodput.idle_after = '2s'
+         [[jobs]]
+         namespace = 'default'
+         when_unused = 'requeue'
+         unused_after = '2s'
+         unused_grace = '1s'",
+    );
+    let n1 = lab.node(1);
+    n1.load([0, 0, 100, 100]);
+    let start_job = |name: &str, gpu: &str| {
+        let mut job = controlled_by("Job", waiting_pod(&lab, name, 1, ":"));
+        job["spec"]["backoffLimit"] = 0.into();
+        lab.apply(&job);
+        wait_for(&format!("the pod of {name} to have {gpu}"), || {
+            let pods = lab.api(&format!("{PODS}?labelSelector=app={name}"));
+            let pod = pods["items"][0]["metadata"]["name"].as_str()?.to_owned();
+            let line = format!("pod default/{pod} has {gpu}\n");
+            n1.log().contains(&line).then_some(pod)
+        })
+    };
+
+    let manifest = waiting_pod(&lab, "static", 1, ":");
+    fs::write(lab.path("work/static.json"), manifest.to_string()).unwrap();
+    n1.sh("cp /lab/work/static.json /run/static-pods");
+    n1.wait_for_log("pod default/static-n1 has GPU0");
+    start(&lab, &waiting_pod(&lab, "notebook", 1, ":"), "GPU1");
+    let silenced = start_job("silenced", "GPU2");
+    let hit = start_job("hit", "GPU3");
+    for pod in ["static-n1", "notebook"] {
+        let is_warning = |text: &String| text.contains("holds GPUs that it does not use");
+        wait_until(&format!("a warning to {pod}"), || {
+            events(&lab, pod, "GpuTrouble").iter().any(is_warning)
+        });
+    }
+    let idle = start_job("idle", "GPU4");
+    wait_for_ends(&lab, "idle", 1)[0].assert_has("given_back=idle");
+
+    n1.gpuvet("silence add --gpu 2 --for 1h --note known");
+    n1.inject(Fault::Ecc, 2);
+    n1.inject(Fault::Ecc, 0);
+    n1.wait_for_drain("gpuvet: GPU0");
+    n1.wait_for_log("would come back to this node");
+    wait_for_figures(&lab, "static-n1", "@n1:GPU0");
+    n1.inject(Fault::Ecc, 3);
+    wait_for_ends(&lab, "hit", 1);
+    assert_eq!(evictions(&lab), [idle, hit]);
+    for pod in [&silenced, "notebook", "static-n1"] {
+        lab.wait_for_pod(pod, "Running");
+    }
+
+    n1.sh("rm /run/static-pods/static.json");
+    let end = wait_for_ends(&lab, "static-n1", 1).remove(0);
+    assert!(end.get("fault").unwrap().ends_with("@n1:GPU0"), "{end:?}");
+}
+
+#[test]
+fn a_load_test_gives_way_to_an_init_container_and_a_refused_pod_holds_up_no_other() {
+    let lab = with_kubelets(1, &format!("{OFTEN}diag.standard = '10m'"));
+    let n1 = lab.node(1);
+    let test = "gpuvet diag --level=standard >/lab/work/test.log 2>&1";
+    wait_until("a load test", || {
+        n1.sh(&format!(
+            "pgrep --full '^gpuvet diag' || setsid --fork {test} </dev/null"
+        ));
+        n1.try_sh("pgrep --exact gpuvet-load").status.success()
+    });
+    let mut preparing = waiting_pod(&lab, "preparing", 1, ":");
+    let spec = &mut preparing["spec"];
+    spec["initContainers"] = spec["containers"].take();
+    let image = spec["initContainers"][0]["image"].clone();
+    spec["containers"] = json!([{"name": "rest", "image": image}]);
+    lab.apply(&preparing);
+    wait_until("the test to stop", || {
+        let said = fs::read_to_string(lab.path("work/test.log")).unwrap();
+        said.contains("stopped, since gpuvet can no longer tell which GPUs pods have")
+    });
+
+    let rule = json!({
+        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"],
+    });
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "object.metadata.name != 'frozen'"}],
+    });
+    let binding = json!({"policyName": "site", "validationActions": ["Deny"]});
+    for (kind, spec) in [("Policy", policy), ("PolicyBinding", binding)] {
+        lab.apply(&json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": format!("ValidatingAdmission{kind}"),
+            "metadata": {"name": "site"},
+            "spec": spec,
+        }));
+    }
+    start(&lab, &waiting_pod(&lab, "frozen", 1, ":"), "GPU1");
+    n1.wait_for_log("ValidatingAdmissionPolicy 'site'");
+    start(&lab, &waiting_pod(&lab, "other", 1, ":"), "GPU2");
+    wait_for_figures(&lab, "other", "gpu_h=");
 }
 
 #[test]
