@@ -29,6 +29,7 @@ use commands::{
     tend, why,
 };
 use output::Output;
+use scheduler_choice::{Scope, of_this_host};
 
 const WHERE_TO_START: &str = "\
     `gpuvet setup` tells Slurm of gpuvet, `gpuvet check` judges this node, and `gpuvet doctor` \
@@ -193,10 +194,14 @@ fn print_usage(usage: &clap::Error) -> ExitCode {
 }
 
 fn discover_context(arguments: &Arguments) -> Result<Context> {
+    let config = arguments.config.as_deref();
     let scheduler = match (&arguments.command, arguments.scheduler) {
         (Command::Kube, _) => SchedulerKind::Kubernetes,
         (_, Some(named)) => named,
-        (_, None) => scheduler_choice::of_this_host(),
+        // They do the same under either, and a mark must not wait for the choice.
+        (Command::Mark(_) | Command::Scan { .. }, None) => SchedulerKind::default(),
+        (Command::Check { .. } | Command::Metrics(_), None) => of_this_host(config, Scope::Host),
+        (_, None) => of_this_host(config, Scope::Cluster),
     };
     match scheduler {
         SchedulerKind::Slurm => discover_context_of::<Slurm>(arguments),

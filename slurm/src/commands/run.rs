@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::File;
-use std::io::Seek;
+use std::io::{ErrorKind, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -62,6 +62,17 @@ impl Commands {
     /// What `scontrol --version` prints. That asks no daemon.
     pub(crate) fn version(&self, timeout: Duration) -> Option<String> {
         child::succeeded(Run::new(timeout).run(self.command("scontrol").arg("--version"))).ok()
+    }
+
+    /// Whether they are installed and belong to a cluster, which need not answer. A login node may
+    /// have no slurm.conf, and find slurmctld through DNS.
+    pub fn have_a_cluster(&self) -> bool {
+        const NO_CLUSTER: &str = "DNS SRV lookup failed";
+        const TIMEOUT: Duration = Duration::from_secs(3);
+        match Run::new(TIMEOUT).run(self.command("scontrol").arg("ping")) {
+            Ok(finished) => !finished.output.contains(NO_CLUSTER),
+            Err(error) => error.kind() == ErrorKind::TimedOut,
+        }
     }
 
     pub(crate) fn slurm_conf(&self) -> Option<&Path> {

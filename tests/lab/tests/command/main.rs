@@ -22,6 +22,7 @@ mod readings;
 mod recordings;
 mod samples;
 mod scan;
+mod scheduler_choice;
 mod setup;
 mod silence;
 mod snapshots;
