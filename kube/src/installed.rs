@@ -17,8 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(8);
 /// Whose rights are asked about.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
-    /// Whoever makes the call.
-    Caller,
+    /// Whoever makes the call, from this namespace.
+    Caller(&'a str),
     /// The service account of this DaemonSet's pods.
     PodsOf(&'a DaemonSet),
 }
@@ -52,7 +52,10 @@ fn daemon_set(object: &Value) -> DaemonSet {
     let text = |path| object.pointer(path).and_then(Value::as_str);
     let count = |name: &str| object["status"][name].as_u64().unwrap_or(0) as u32;
     let account = text("/spec/template/spec/serviceAccountName");
+    let containers = items(&object["spec"]["template"]["spec"]["containers"]);
+    let mut ports = containers.flat_map(|container| items(&container["ports"]));
     DaemonSet {
+        serves_metrics: ports.any(|port| port["name"] == "metrics"),
         namespace: text("/metadata/namespace").unwrap_or_default().into(),
         name: text("/metadata/name").unwrap_or_default().into(),
         service_account: account.unwrap_or("default").into(),
@@ -61,13 +64,24 @@ fn daemon_set(object: &Value) -> DaemonSet {
     }
 }
 
-/// Whether an admission policy of gpuvet's is bound so that it denies what breaks it.
+/// Those of an array. Anything else has none.
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// Whether gpuvet's admission policy for nodes is bound so that it denies what breaks it. The one
+/// for evictions has the same label.
 pub fn has_policy(api: &Api) -> Result<bool> {
-    let policies: Vec<Value> = ours(api, ADMISSION, "validatingadmissionpolicies")?;
+    let mut policies: Vec<Value> = ours(api, ADMISSION, "validatingadmissionpolicies")?;
+    policies.retain(|policy| {
+        let rules = items(&policy["spec"]["matchConstraints"]["resourceRules"]);
+        let mut resources = rules.flat_map(|rule| items(&rule["resources"]));
+        resources.any(|resource| resource == "nodes")
+    });
     let bindings: Vec<Value> = ours(api, ADMISSION, "validatingadmissionpolicybindings")?;
     let enforces_one = |binding: &Value| {
         let spec = &binding["spec"];
-        let mut actions = spec["validationActions"].as_array().into_iter().flatten();
+        let mut actions = items(&spec["validationActions"]);
         let is_its_policy = |policy: &Value| policy["metadata"]["name"] == spec["policyName"];
         actions.any(|action| action == "Deny") && policies.iter().any(is_its_policy)
     };
@@ -76,8 +90,8 @@ pub fn has_policy(api: &Api) -> Result<bool> {
 
 /// Those of `needed` that the subject lacks.
 pub fn missing_rights(api: &Api, subject: Subject, needed: &[Right]) -> Result<Vec<Right>> {
-    let (kind, mut spec) = match subject {
-        Subject::Caller => ("selfsubjectaccessreviews", json!({})),
+    let (kind, namespace, mut spec) = match subject {
+        Subject::Caller(namespace) => ("selfsubjectaccessreviews", namespace, json!({})),
         Subject::PodsOf(pods) => {
             let (namespace, account) = (&pods.namespace, &pods.service_account);
             let who = json!({
@@ -88,7 +102,7 @@ pub fn missing_rights(api: &Api, subject: Subject, needed: &[Right]) -> Result<V
                     format!("system:serviceaccounts:{namespace}"),
                 ],
             });
-            ("subjectaccessreviews", who)
+            ("subjectaccessreviews", namespace.as_str(), who)
         }
     };
     let target = Target::all(AUTHORIZATION, kind);
@@ -103,6 +117,8 @@ pub fn missing_rights(api: &Api, subject: Subject, needed: &[Right]) -> Result<V
             "group": right.group,
             "resource": resource,
             "subresource": subresource,
+            "name": right.name,
+            "namespace": if right.is_for_lease() { namespace } else { "" },
         });
         let review: Review = api.create(&target, &json!({"spec": spec}), deadline())?;
         if !review.status.allowed {

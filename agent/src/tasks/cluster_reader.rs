@@ -13,6 +13,7 @@ use gpuvet_kube::nodes::condition::agent_is_alive;
 use gpuvet_kube::objects::node::Node;
 use gpuvet_kube::objects::pod::Pod;
 use gpuvet_kube::{Lease, NodeHandle};
+use gpuvet_model::messages::METRICS_LEASE;
 use gpuvet_os::backoff::jittered;
 use gpuvet_os::task::{Next, Task};
 use gpuvet_report::metrics::ClusterReading;
@@ -20,8 +21,6 @@ use gpuvet_report::metrics::ClusterReading;
 use crate::metrics::{Readings, availability, pods};
 use crate::outage::Outage;
 
-/// The chart's Role names it too.
-const LEASE: &str = "gpuvet-metrics";
 /// The other agents look at the Lease once in so many of `metrics.every`.
 const ROUNDS_BETWEEN_LOOKS: u32 = 5;
 /// The pause is at least this many times as long as the lists took, however large the cluster is.
@@ -61,7 +60,7 @@ impl<'a> ClusterReader<'a> {
         let lease = Lease {
             api,
             namespace: &api.namespace()?,
-            name: LEASE,
+            name: METRICS_LEASE,
         };
         let holds_lease = lease.hold(&own, now, scheduler_deadline())?;
         // A new agent can take it only after its first heartbeat.

@@ -10,7 +10,9 @@ use gpuvet_kube::installed::{self, Subject};
 use gpuvet_kube::kubelet::Kubelet;
 use gpuvet_model::config::Permit;
 use gpuvet_model::install::doctor::Report;
-use gpuvet_model::install::doctor::kubernetes::{AgentFacts, ClusterFacts, DaemonSet, Right};
+use gpuvet_model::install::doctor::kubernetes::{
+    AgentFacts, ClusterFacts, DaemonSet, Duties, Right,
+};
 use gpuvet_model::messages::report::ReportedNode;
 use gpuvet_os::lock;
 use gpuvet_scheduler::{Discover, Reports};
@@ -35,8 +37,14 @@ fn examine_agent(context: &Context, kubernetes: &Kubernetes) -> Result<Report> {
     let node = context.scheduler().node(context.node(), deadline);
     local.anticipate(context, node.as_ref().ok());
 
-    let needed = Right::needed(config.policy.actions.contains(&Permit::Evict));
-    let missing_rights = installed::missing_rights(kubernetes.api(), Subject::Caller, &needed);
+    let needed = Right::needed(Duties {
+        evicts: config.policy.actions.contains(&Permit::Evict),
+        serves_metrics: !config.metrics.listen.is_empty(),
+    });
+    // Without credentials, the next call fails too, and says why.
+    let namespace = kubernetes.api().namespace().unwrap_or_default();
+    let subject = Subject::Caller(&namespace);
+    let missing_rights = installed::missing_rights(kubernetes.api(), subject, &needed);
     let is_running = matches!(lock::try_lock(&context.runtime(LOCK)), Ok(None));
     let facts = AgentFacts {
         config,
@@ -86,7 +94,11 @@ fn missing_rights(
             report.evicts && pod.is_none_or(|pod| daemon_set.has(pod))
         });
         let subject = Subject::PodsOf(daemon_set);
-        let missing = installed::missing_rights(kubernetes.api(), subject, &Right::needed(evicts));
+        let needed = Right::needed(Duties {
+            evicts,
+            serves_metrics: daemon_set.serves_metrics,
+        });
+        let missing = installed::missing_rights(kubernetes.api(), subject, &needed);
         let missing = missing.map_err(|error| error.to_string())?;
         if !missing.is_empty() {
             return Ok(missing);

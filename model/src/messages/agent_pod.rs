@@ -2,6 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The Lease in the agents' namespace whose holder reads the cluster for the metrics. The chart's
+/// Role names it too.
+pub const METRICS_LEASE: &str = "gpuvet-metrics";
+
 /// The pod that an agent runs in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AgentPod {

@@ -14,7 +14,7 @@ pub mod reach;
 pub mod report;
 mod status;
 
-pub use agent_pod::AgentPod;
+pub use agent_pod::{AgentPod, METRICS_LEASE};
 pub use finished_job::{Cost, FinishedJob};
 pub use history::{HistoryEvent, HistoryKind, HubMessage, Place, TestResult};
 pub use installation::{DEFAULT_CONFIG, Installation, JOBS_DIRECTORY, prefix_of};

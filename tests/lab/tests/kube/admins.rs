@@ -288,7 +288,10 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
 
 #[test]
 fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
-    let lab = start(1, "");
+    let lab = start(
+        1,
+        "metrics.listen = '127.0.0.1:9465'\npolicy.actions = ['evict']",
+    );
     let n1 = lab.node(1);
     // The lab's nodes have no kubelet.
     let no_kubelet = "warn  kubelet: pods get no goodput";
@@ -316,6 +319,11 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
         &["skip  daemonset: cannot list daemonsets", "ok    agents"],
     );
 
+    lab.kubectl("delete rolebinding --namespace gpuvet gpuvet");
+    let no_lease = "warn  rights: the agent's service account may not get leases, patch leases";
+    wait_to_see(&lab, "doctor", no_lease);
+    assert_has(&printed(&n1.try_sh("gpuvet doctor"), 1), &[no_lease]);
+
     lab.configure("budget.percnt = 5");
     n1.stop_agent();
     n1.start_agent();
@@ -333,7 +341,7 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
         [CLOUD_NODE.into()],
         json!({"nvidia.com/gpu.present": "true"}),
     );
-    let no_right = "FAIL  rights: the agent's service account may not patch nodes/status\n";
+    let no_right = "FAIL  rights: the agent's service account may not patch nodes/status";
     let found = printed(&wait_to_see(&lab, "doctor", no_right), 2);
     let no_agent = format!("FAIL  agents: {CLOUD_NODE}: no agent has reported");
     assert_has(&found, &["warn  admission policy", &no_agent]);

@@ -26,7 +26,7 @@ pub struct ClusterFacts<'a> {
     pub daemon_sets: Result<Vec<DaemonSet>, String>,
     /// The rights that their service accounts lack.
     pub missing_rights: Result<Vec<Right>, String>,
-    /// Whether gpuvet's admission policy is there, and bound so that it denies.
+    /// Whether gpuvet's admission policy for nodes is there, and bound so that it denies.
     pub has_policy: Result<bool, String>,
     /// The command's own release.
     pub version: &'a str,
@@ -43,6 +43,8 @@ pub struct DaemonSet {
     pub name: String,
     /// The service account of its pods.
     pub service_account: String,
+    /// They have a port for the metrics.
+    pub serves_metrics: bool,
     /// How many nodes should have one of them.
     pub desired: u32,
     /// How many have one that is ready.

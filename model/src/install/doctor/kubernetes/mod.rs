@@ -9,4 +9,4 @@ mod tests;
 
 pub use agent::AgentFacts;
 pub use cluster::{ClusterFacts, DaemonSet};
-pub use rights::Right;
+pub use rights::{Duties, Right};

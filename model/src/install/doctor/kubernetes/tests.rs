@@ -8,6 +8,11 @@ use crate::messages::AgentPod;
 use crate::messages::report::{Absence, Need, NodeReport, ReportedNode};
 use crate::testing::Node;
 
+const ALL_DUTIES: Duties = Duties {
+    evicts: true,
+    serves_metrics: true,
+};
+
 /// Each check that is not `ok`, as `FAIL check: what`.
 fn problems(report: &Report) -> String {
     let mut lines = Vec::new();
@@ -66,9 +71,11 @@ fn what_the_chart_lacks_is_named() {
         "FAIL daemonset: 1 of the 3 pods of gpuvet/agent are ready"
     );
     assert_eq!(
-        found(|it| it.missing_rights = Ok(Right::needed(true)[10..].into())),
+        found(|it| it.missing_rights = Ok(Right::needed(ALL_DUTIES)[10..12].into())),
         "FAIL rights: the agent's service account may not list resourceslices, create pods/eviction"
     );
+    let no_lease = found(|it| it.missing_rights = Ok(Right::needed(ALL_DUTIES)[12..].into()));
+    assert!(no_lease.starts_with("warn rights") && no_lease.contains("create leases, so"));
     assert!(found(|it| it.has_policy = Ok(false)).starts_with("warn admission policy"));
     assert_eq!(
         found(|it| it.has_policy = Err("forbidden".into())),
