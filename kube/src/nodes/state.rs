@@ -69,7 +69,11 @@ pub fn gpus(node: &Node) -> Option<u32> {
     let resources = node.status.capacity.iter().filter(|(name, _)| is_gpu(name));
     let offered = resources.filter_map(|(_, count)| number(count)).max();
     let is_labelled = metadata.label("nvidia.com/gpu.present") == Some("true");
-    (counted.or(labelled).or(offered)).or(is_labelled.then_some(0))
+    let shown = labelled.or(offered).or(is_labelled.then_some(0));
+    // The chart puts no agent on a node whose GPUs belong to virtual machines.
+    let workload = metadata.label("nvidia.com/gpu.workload.config");
+    let is_for_vms = matches!(workload, Some("vm-passthrough" | "vm-vgpu"));
+    counted.or(shown.filter(|_| !is_for_vms))
 }
 
 /// Whether NVIDIA's GPU Operator installs the node's driver.

@@ -126,7 +126,10 @@ fn any_sign_of_gpus_makes_a_gpu_node() {
     let mut sliced = offering(json!({"nvidia.com/gpu": "32"}));
     sliced["metadata"] = json!({"annotations": {"gpuvet/gpus": "8"}});
     let labelled = json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}});
+    let mut for_vms = labelled.clone();
+    for_vms["metadata"]["labels"]["nvidia.com/gpu.workload.config"] = "vm-passthrough".into();
     for (json, expected) in [
+        (for_vms, None),
         (offering(json!({"cpu": "64", "amd.com/gpu": "8"})), None),
         (offering(json!({"nvidia.com/gpu": "0"})), Some(0)),
         (offering(json!({"nvidia.com/mig-1g.10gb": "7"})), Some(7)),
