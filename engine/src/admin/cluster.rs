@@ -153,9 +153,10 @@ impl<'a> Cluster<'a> {
 
     /// The names in an admin's list, or with no list those of all nodes that gpuvet may be on.
     pub fn select(&self, list: Option<&str>) -> Result<Vec<String>> {
-        let is_meant = |name: &&str| {
-            list.is_some() || self.reported(name).is_none_or(ReportedNode::is_guarded)
-        };
+        let now = self.context.now().wall;
+        let is_of_concern = |node: &ReportedNode| node.is_guarded() || node.has_orders(now);
+        let is_meant =
+            |name: &&str| list.is_some() || self.reported(name).is_none_or(is_of_concern);
         let all = self.nodes.iter().map(|node| node.name.as_str());
         let scheduler = self.context.installation.scheduler;
         Ok(selection::select(

@@ -64,6 +64,14 @@ impl ReportedNode {
         self.peer.has_gpus || self.last_heard().is_some()
     }
 
+    /// Whether its copy has a pause or a silence in force. An admin may give one to any node, such
+    /// as one whose agent has yet to start.
+    pub fn has_orders(&self, now: UnixTime) -> bool {
+        let state = &self.peer.state;
+        let silences = SchedulerCopy::of(state).silences;
+        SchedulerCopy::pause_of(state, now).is_some() || silences.iter().any(|it| it.until > now)
+    }
+
     /// When its agent last gave any sign.
     pub fn last_heard(&self) -> Option<UnixTime> {
         let reported = self.report.as_ref().ok().map(|report| report.at);

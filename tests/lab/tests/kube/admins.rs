@@ -186,6 +186,13 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     assert_eq!(fleet["pauses"][0]["note"], "a=\"b\" | c");
     let untouched = lab.api("/api/v1/nodes/cpu-1");
     assert_eq!(untouched["metadata"]["annotations"], Value::Null);
+
+    // A node that shows no GPUs yet can be given orders, which the commands for all then find.
+    run(
+        &lab,
+        "silence add --nodes cpu-1 --xid 79 --for 1h --note new",
+    );
+    assert_has(&run(&lab, "silence list"), &["cpu-1"]);
 }
 
 #[test]
