@@ -21,8 +21,8 @@ pub trait Reports {
     /// Reads all nodes, or those whose labels match.
     fn reported_nodes(&self, selector: Option<&str>) -> Result<Vec<ReportedNode>>;
 
-    /// Reads one node.
-    fn reported_node(&self, name: &str) -> Result<ReportedNode>;
+    /// Reads one node. `None` if there is no such node.
+    fn reported_node(&self, name: &str) -> Result<Option<ReportedNode>>;
 
     /// Fails as a change to the node's copy would, and changes nothing.
     fn try_change(&self, name: &str) -> Result<()>;

@@ -1,14 +1,14 @@
 //! Every node, where the scheduler carries no messages. A command's write to a node's copy is then
 //! the message, and the node's next report is the answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use gpuvet_model::health::budget::Peer;
 use gpuvet_model::messages::admin::{AdminRequest, Outcome, Outcomes};
-use gpuvet_model::messages::report::ReportedNode;
+use gpuvet_model::messages::report::{Absence, ReportedNode};
 use gpuvet_model::types::hostlist;
 use gpuvet_scheduler::{CopyChange, Reports};
 
@@ -120,12 +120,19 @@ impl ReportedNodes {
             reports.reported_nodes(None)?
         } else {
             let each = names.iter().map(|name| reports.reported_node(name));
-            each.collect::<Result<_, _>>()?
+            each.filter_map(Result::transpose)
+                .collect::<Result<_, _>>()?
         };
+        // An autoscaler may delete a node at any time.
+        let mut gone = BTreeSet::from_iter(names.iter().filter_map(|name| self.position(name)));
         for node in fresh {
             if let Some(at) = self.position(node.name()) {
+                gone.remove(&at);
                 self.nodes[at] = node;
             }
+        }
+        for at in gone {
+            self.nodes[at].report = Err(Absence::Deleted);
         }
         Ok(())
     }

@@ -57,8 +57,11 @@ impl Reports for Client {
         Ok(nodes.into_iter().map(|node| node.0).collect())
     }
 
-    fn reported_node(&self, name: &str) -> Result<ReportedNode> {
-        Ok(report::read(&self.api, name, deadline())?)
+    fn reported_node(&self, name: &str) -> Result<Option<ReportedNode>> {
+        match report::read(&self.api, name, deadline()) {
+            Err(error) if error.is_not_found() => Ok(None),
+            read => Ok(Some(read?)),
+        }
     }
 
     fn try_change(&self, name: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpuvet_model::health::scheduler_copy::{FieldUpdate, SchedulerCopy};
-use gpuvet_model::messages::report::ReportedNode;
+use gpuvet_model::messages::report::{Absence, ReportedNode};
 use gpuvet_os::backoff::jittered;
 use gpuvet_scheduler::{CopyChange, Error};
 use http::StatusCode;
@@ -66,6 +66,10 @@ fn update(
         let pause = match write(api, node, &update, deadline) {
             Ok(true) => break,
             Ok(false) => AFTER_CONFLICT,
+            Err(error) if error.is_not_found() => {
+                node.report = Err(Absence::Deleted);
+                break;
+            }
             Err(error) if error.status() == Some(StatusCode::TOO_MANY_REQUESTS) => AFTER_OVERLOAD,
             Err(error) if error.status().is_none() => {
                 return Err(outage.get_or_init(|| error.into()).clone());

@@ -40,6 +40,8 @@ pub enum Absence {
     NodeIsDown,
     /// Its heartbeat has stopped.
     Silent,
+    /// The scheduler has had it while the command ran, and no longer does.
+    Deleted,
 }
 
 impl fmt::Display for Absence {
@@ -49,6 +51,7 @@ impl fmt::Display for Absence {
             Self::Unreadable => "this release of gpuvet cannot read its agent's report",
             Self::NodeIsDown => "it is not ready",
             Self::Silent => "its agent has fallen silent",
+            Self::Deleted => "it has been deleted",
         })
     }
 }

@@ -196,6 +196,18 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
 }
 
 #[test]
+fn a_node_that_is_deleted_meanwhile_fails_no_order() {
+    let lab = start(2, "");
+    lab.node(1).stop_agent();
+    let paused = lab.sh(
+        "(until kubectl get node n1 --output json | grep -q 'gpuvet/extra'; do sleep 0.1; done
+          kubectl delete node n1) >/dev/null &
+         cluster as_user gpuvet --config /lab/work/patient.toml pause --note scaling",
+    );
+    assert_has(&paused, &["1 of 2", "n1: it has been deleted"]);
+}
+
+#[test]
 fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     let lab = start(3, "budget = {at_least = 1, percent = 0}");
     let [n1, n2, n3] = [1, 2, 3].map(|number| lab.node(number));
