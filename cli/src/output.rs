@@ -11,11 +11,8 @@ use gpuvet_model::types::text::{is_unprintable, printable};
 use serde::Serialize;
 use serde_json::json;
 
-const KUBERNETES_KEYS: [(&str, &str); 3] = [
-    ("slurm", "kubernetes"),
-    ("slurm_error", "kubernetes_error"),
-    ("slurmd_started", "started"),
-];
+const KUBERNETES_KEYS: [(&str, &str); 2] =
+    [("slurm", "kubernetes"), ("slurm_error", "kubernetes_error")];
 
 /// A command's result in both forms, of which `--json` picks one.
 pub struct Output {

@@ -9,6 +9,7 @@ use gpuvet_model::jobs::{Decision, DecisionRecord};
 use gpuvet_model::messages::admin::{BudgetSpent, NoEvidence, NodeDecision, WhyAnswer};
 use gpuvet_model::readings::scheduler::SchedulerNode;
 use gpuvet_model::types::scheduler_kind::SchedulerKind;
+use gpuvet_model::types::time::UnixTime;
 use serde::Serialize;
 
 use super::groups::Group;
@@ -45,7 +46,7 @@ impl<'a> ListOutput<'a> {
 pub struct WhyOutput<'a> {
     node: &'a str,
     /// Null if slurmctld could not be asked, and then `slurm_error` says why.
-    slurm: Option<&'a SchedulerNode>,
+    slurm: Option<StateJson<'a>>,
     slurm_error: Option<&'a str>,
     budget: Option<&'a BudgetSpent>,
     /// Null unless the node is paused.
@@ -81,7 +82,7 @@ impl<'a> From<&'a WhyAnswer> for WhyOutput<'a> {
         };
         match &answer.scheduler {
             Ok(view) => {
-                output.slurm = Some(&view.state);
+                output.slurm = Some(StateJson::new(&view.state, answer.kind));
                 output.budget = Some(&view.budget);
             }
             Err(why) => output.slurm_error = Some(why),
@@ -101,6 +102,38 @@ impl<'a> From<&'a WhyAnswer> for WhyOutput<'a> {
             output.outdated = published.doubt.as_deref();
         }
         output
+    }
+}
+
+/// The node's state in its scheduler.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum StateJson<'a> {
+    Slurm(&'a SchedulerNode),
+    /// Only what a Node says. It does not say whether it is busy, for one.
+    Kubernetes {
+        drained: bool,
+        reason: &'a str,
+        reason_time: UnixTime,
+        responding: bool,
+        rebooting: bool,
+        comment: &'a str,
+    },
+}
+
+impl<'a> StateJson<'a> {
+    fn new(state: &'a SchedulerNode, kind: SchedulerKind) -> Self {
+        match kind {
+            SchedulerKind::Slurm => Self::Slurm(state),
+            SchedulerKind::Kubernetes => Self::Kubernetes {
+                drained: state.drained,
+                reason: &state.reason,
+                reason_time: state.reason_time,
+                responding: state.responding,
+                rebooting: state.rebooting,
+                comment: &state.comment,
+            },
+        }
     }
 }
 

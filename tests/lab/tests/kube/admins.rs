@@ -270,6 +270,7 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     );
     assert_eq!(fresh["findings"], reported["findings"]);
     assert_eq!(reported["kubernetes"]["drained"], true);
+    assert_eq!(reported["kubernetes"].get("busy"), None);
     assert_has(&printed(&n1.try_sh("gpuvet rma --list"), 0), &["Xid 119"]);
     assert!(printed(&n3.try_sh("gpuvet metrics"), 0).contains("gpuvet_"));
     printed(
