@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::bytes::{Gunzip, Limited, Replayable};
 use super::dialect::{DateOrder, Dialect};
 use super::time::TimeParser;
-use crate::limits::Limit;
+use crate::limits::{EXPORT_BYTES, Limit};
 
 const BUFFER_BYTES: usize = 1 << 16;
 
@@ -82,6 +82,14 @@ impl Input {
         };
         let times = TimeParser::new(&dialect.calendar, Some(order));
         read_with(dialect, &times).context(self.name.clone())
+    }
+
+    /// Whether it begins as the JSON of Kubernetes's objects does, and not as any of sacct's forms.
+    pub fn is_from_kubernetes(&self) -> Result<bool> {
+        let mut text = self.text(EXPORT_BYTES).context(self.name.clone())?;
+        let top = text.fill_buf()?;
+        let is_json = matches!(top.trim_ascii_start(), [b'{' | b'[', ..]);
+        Ok(is_json && memchr::memmem::find(top, b"\"apiVersion\":").is_some())
     }
 
     /// Runs `read` on a text whose dates have only one meaning.

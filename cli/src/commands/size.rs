@@ -1,6 +1,6 @@
 //! `gpuvet size`: how many GPUs a dedicated pool needs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -33,6 +33,9 @@ const ALL_NODES: &str = "ALL";
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// As with --sacct or --kubectl, whichever fits the first file
+    #[arg(value_name = "FILE", conflicts_with_all = ["sacct", "kubectl"])]
+    files: Vec<PathBuf>,
     /// Read this export, or - for standard input, in place of Slurm's last 12 weeks
     #[arg(long, value_name = "FILE")]
     sacct: Option<PathBuf>,
@@ -258,15 +261,30 @@ fn read_history(
     conditions: &[Condition],
 ) -> Result<(Export, Option<Period>, Target)> {
     let labels = &arguments.filter.label;
-    if !arguments.kubectl.is_empty() {
+    let named = arguments.files.iter().chain(&arguments.kubectl);
+    let mut inputs = named.chain(&arguments.sacct).map(|file| Input::open(file));
+    let first = inputs.next().transpose()?;
+    let is_from_kubernetes = match &first {
+        Some(first) if !arguments.files.is_empty() => first.is_from_kubernetes()?,
+        _ => !arguments.kubectl.is_empty(),
+    };
+    if is_from_kubernetes {
+        ensure!(
+            arguments.filter.user.is_none(),
+            "Jobs and pods have no user; pick them with --namespace or --label"
+        );
         let nodes = kubernetes_nodes(arguments)?;
-        let inputs = arguments.kubectl.iter().map(|file| Input::open(file));
+        let inputs = first.map(Ok).into_iter().chain(inputs);
         let (export, requests) = kubectl::read(inputs, &source.dialect, labels)?;
         return Ok((export, None, Target::Kubernetes { nodes, requests }));
     }
     ensure!(labels.is_empty(), "--label goes only with --kubectl");
-    if let Some(file) = &arguments.sacct {
-        let export = from_file(file, source, conditions, &arguments.kind)?;
+    ensure!(
+        arguments.files.len() <= 1,
+        "give one export of sacct's, or join them first"
+    );
+    if let Some(input) = &first {
+        let export = from_sacct(input, source, conditions, &arguments.kind)?;
         return Ok((export, None, Target::Slurm));
     }
 
@@ -299,8 +317,8 @@ fn kubernetes_nodes(arguments: &Arguments) -> Result<Vec<String>> {
     Ok(nodes)
 }
 
-fn from_file(
-    file: &Path,
+fn from_sacct(
+    input: &Input,
     source: &Source,
     conditions: &[Condition],
     kinds: &[KindRule],
@@ -309,8 +327,7 @@ fn from_file(
     if !kinds.is_empty() {
         columns.push(&["JobName", "QOS"]);
     }
-    let input = Input::open(file)?;
-    sacct::read(&input, &source.dialect, Purpose::Sizing, &columns, None)
+    sacct::read(input, &source.dialect, Purpose::Sizing, &columns, None)
 }
 
 /// By default it begins at a midnight, so that its first day is whole.

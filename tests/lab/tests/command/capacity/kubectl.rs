@@ -34,9 +34,11 @@ fn jobs_and_pods_in_any_form_give_the_figures_of_the_same_runs_in_sacct() {
         zipped.finish().unwrap(),
         wide.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
-        let size = laptop.json("size --kubectl FILE", content);
-        assert_eq!(figures(size), expected);
+        for arguments in ["size --kubectl FILE", "size FILE"] {
+            assert_eq!(figures(laptop.json(arguments, &content)), expected);
+        }
     }
+    assert_eq!(figures(laptop.json("size FILE", worked_case(42))), expected);
 
     laptop.machine.write("pods", kubectl_list(&pods));
     let size = laptop.json("size --kubectl pods FILE", &both);
@@ -112,6 +114,7 @@ fn a_wrong_option_for_the_file_is_refused_with_the_right_one() {
         ("report --sacct FILE", "gpuvet size --kubectl"),
         ("size --scheduler kubernetes", "| gpuvet size --kubectl -"),
         ("size --sacct FILE --label a=b", "only with --kubectl"),
+        ("size FILE --user ada", "have no user"),
         ("size --kubectl FILE --user ada", "cannot be used with"),
         ("size --kubectl FILE --label a=b,c=d", "expected one label"),
         ("size --kubectl FILE --label a=b", "without the labels: 8"),
