@@ -38,7 +38,8 @@ pub struct KubernetesSetup {
     pub taint: String,
     /// Shell commands that label and taint the nodes.
     pub kubectl: Vec<String>,
-    /// A `List` for `kubectl apply`: a priority class, and each namespace's quota on that class.
+    /// A `List` for `kubectl apply`: a priority class, each namespace's quota on that class, and a
+    /// policy that has their GPU pods in the pool take that class.
     pub manifest: Value,
     /// What to add to the spec of a pod: the toleration, the node selector and that class.
     pub pod_spec: Value,
@@ -98,7 +99,8 @@ pub fn setup(
         "value": 0,
     })];
     let namespaces = history.jobs.iter().map(|job| history.name(job.account));
-    for namespace in namespaces.collect::<BTreeSet<_>>() {
+    let namespaces: BTreeSet<_> = namespaces.collect();
+    for namespace in &namespaces {
         items.push(json!({
             "apiVersion": "v1",
             "kind": "ResourceQuota",
@@ -111,6 +113,7 @@ pub fn setup(
             },
         }));
     }
+    items.extend(class_policy(pool, &json!(namespaces)));
 
     KubernetesSetup {
         label,
@@ -125,6 +128,49 @@ pub fn setup(
         }),
         has_claims: requests.has_claims,
     }
+}
+
+/// Refuses a GPU pod that would get into the pool past its quota. Other namespaces have no quota,
+/// and may have the DaemonSets that must tolerate the taint.
+fn class_policy(pool: &str, namespaces: &Value) -> [Value; 2] {
+    const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+    let name = format!("{KEY}-{pool}");
+    let expression = [
+        format!(r#"object.spec.?priorityClassName.orValue("") == "{pool}" ||"#),
+        "!object.spec.?tolerations.orValue([]).exists(it,".into(),
+        format!(r#"  it.?key.orValue("") == "{KEY}" && it.?value.orValue("") == "{pool}") ||"#),
+        "!(object.spec.containers + object.spec.?initContainers.orValue([])).exists(it,".into(),
+        r#"  dyn(it).?resources.?limits.orValue({}).exists(key, key.startsWith("nvidia.com/")))"#
+            .into(),
+    ];
+    let in_namespaces = json!({
+        "key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces,
+    });
+    let new_pods = json!({
+        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"],
+    });
+    let policy = json!({
+        "apiVersion": API_VERSION,
+        "kind": "ValidatingAdmissionPolicy",
+        "metadata": {"name": name},
+        "spec": {
+            "matchConstraints": {
+                "namespaceSelector": {"matchExpressions": [in_namespaces]},
+                "resourceRules": [new_pods],
+            },
+            "validations": [{
+                "expression": expression.join("\n"),
+                "message": format!("a GPU pod in the pool {pool} needs priorityClassName: {pool}"),
+            }],
+        },
+    });
+    let binding = json!({
+        "apiVersion": API_VERSION,
+        "kind": "ValidatingAdmissionPolicyBinding",
+        "metadata": {"name": name},
+        "spec": {"policyName": name, "validationActions": ["Deny"]},
+    });
+    [policy, binding]
 }
 
 /// As many of each resource as the pool's GPUs can be made into.

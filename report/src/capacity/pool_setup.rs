@@ -66,7 +66,7 @@ fn kubectl_lines(setup: &KubernetesSetup, gpus: u32) -> Block {
     Block::Lines(lines)
 }
 
-/// Every string is in quotes, because kubectl takes a bare `no` or `y` for a boolean.
+/// Every string of one line is in quotes, because kubectl takes a bare `no` or `y` for a boolean.
 fn yaml(value: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     match value {
@@ -75,6 +75,9 @@ fn yaml(value: &Value) -> Vec<String> {
                 if value.is_object() || value[0].is_object() {
                     lines.push(format!("{key}:"));
                     lines.extend(yaml(value).iter().map(|line| format!("  {line}")));
+                } else if let Some(text) = value.as_str().filter(|text| text.contains('\n')) {
+                    lines.push(format!("{key}: |-"));
+                    lines.extend(text.lines().map(|line| format!("  {line}")));
                 } else {
                     lines.push(format!("{key}: {value}"));
                 }

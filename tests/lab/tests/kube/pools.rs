@@ -70,7 +70,21 @@ fn only_tolerating_jobs_land_in_the_printed_pool_and_its_quota_holds() {
     let manifest = &size(&lab, arguments)["kubernetes"]["manifest"];
     fs::write(lab.path("work/pool.json"), manifest.to_string()).unwrap();
     let applied = lab.kubectl("apply --filename pool.json");
-    assert_eq!(applied.matches(" unchanged").count(), 2, "{applied}");
+    assert!(!applied.contains(" created"), "{applied}");
+    assert!(applied.contains("resourcequota/on unchanged"), "{applied}");
+
+    // Without the class, the quota would not count this pod.
+    let mut classless = lab.gpu_pod("classless", 1, "true");
+    classless["metadata"]["namespace"] = "evals".into();
+    classless["spec"]["tolerations"] = json!([{"key": "dedicated", "value": "on"}]);
+    fs::write(lab.path("work/classless.json"), classless.to_string()).unwrap();
+    wait_until("the policy to refuse a pod without the class", || {
+        let tried = lab.try_sh("kubectl create --dry-run=server --filename classless.json");
+        String::from_utf8_lossy(&tried.stderr).contains("needs priorityClassName: on")
+    });
+    classless["spec"]["containers"][0]["resources"].take();
+    fs::write(lab.path("work/classless.json"), classless.to_string()).unwrap();
+    lab.kubectl("create --dry-run=server --filename classless.json");
 
     lab.kubectl("get pods -A -o json --watch --output-watch-events >watch.json 2>/dev/null &");
 
