@@ -40,6 +40,8 @@ pub enum Absence {
     NodeIsDown,
     /// Its heartbeat has stopped.
     Silent,
+    /// The scheduler has had it while the command ran, and no longer does.
+    Deleted,
 }
 
 impl fmt::Display for Absence {
@@ -49,6 +51,7 @@ impl fmt::Display for Absence {
             Self::Unreadable => "this release of gpuvet cannot read its agent's report",
             Self::NodeIsDown => "it is not ready",
             Self::Silent => "its agent has fallen silent",
+            Self::Deleted => "it has been deleted",
         })
     }
 }
@@ -62,6 +65,14 @@ impl ReportedNode {
     /// Whether it has GPUs or an agent. Other nodes are none of gpuvet's business.
     pub fn is_guarded(&self) -> bool {
         self.peer.has_gpus || self.last_heard().is_some()
+    }
+
+    /// Whether its copy has a pause or a silence in force. An admin may give one to any node, such
+    /// as one whose agent has yet to start.
+    pub fn has_orders(&self, now: UnixTime) -> bool {
+        let state = &self.peer.state;
+        let silences = SchedulerCopy::of(state).silences;
+        SchedulerCopy::pause_of(state, now).is_some() || silences.iter().any(|it| it.until > now)
     }
 
     /// When its agent last gave any sign.

@@ -186,6 +186,25 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     assert_eq!(fleet["pauses"][0]["note"], "a=\"b\" | c");
     let untouched = lab.api("/api/v1/nodes/cpu-1");
     assert_eq!(untouched["metadata"]["annotations"], Value::Null);
+
+    // A node that shows no GPUs yet can be given orders, which the commands for all then find.
+    run(
+        &lab,
+        "silence add --nodes cpu-1 --xid 79 --for 1h --note new",
+    );
+    assert_has(&run(&lab, "silence list"), &["cpu-1"]);
+}
+
+#[test]
+fn a_node_that_is_deleted_meanwhile_fails_no_order() {
+    let lab = start(2, "");
+    lab.node(1).stop_agent();
+    let paused = lab.sh(
+        "(until kubectl get node n1 --output json | grep -q 'gpuvet/extra'; do sleep 0.1; done
+          kubectl delete node n1) >/dev/null &
+         cluster as_user gpuvet --config /lab/work/patient.toml pause --note scaling",
+    );
+    assert_has(&paused, &["1 of 2", "n1: it has been deleted"]);
 }
 
 #[test]
@@ -251,6 +270,7 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
     );
     assert_eq!(fresh["findings"], reported["findings"]);
     assert_eq!(reported["kubernetes"]["drained"], true);
+    assert_eq!(reported["kubernetes"].get("busy"), None);
     assert_has(&printed(&n1.try_sh("gpuvet rma --list"), 0), &["Xid 119"]);
     assert!(printed(&n3.try_sh("gpuvet metrics"), 0).contains("gpuvet_"));
     printed(
@@ -288,7 +308,10 @@ fn why_and_fleet_need_only_the_right_to_read_and_outlast_the_node() {
 
 #[test]
 fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
-    let lab = start(1, "");
+    let lab = start(
+        1,
+        "metrics.listen = '127.0.0.1:9465'\npolicy.actions = ['evict']",
+    );
     let n1 = lab.node(1);
     // The lab's nodes have no kubelet.
     let no_kubelet = "warn  kubelet: pods get no goodput";
@@ -316,6 +339,11 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
         &["skip  daemonset: cannot list daemonsets", "ok    agents"],
     );
 
+    lab.kubectl("delete rolebinding --namespace gpuvet gpuvet");
+    let no_lease = "warn  rights: the agent's service account may not get leases, patch leases";
+    wait_to_see(&lab, "doctor", no_lease);
+    assert_has(&printed(&n1.try_sh("gpuvet doctor"), 1), &[no_lease]);
+
     lab.configure("budget.percnt = 5");
     n1.stop_agent();
     n1.start_agent();
@@ -333,7 +361,7 @@ fn doctor_names_what_is_missing_from_the_laptop_and_in_the_pod() {
         [CLOUD_NODE.into()],
         json!({"nvidia.com/gpu.present": "true"}),
     );
-    let no_right = "FAIL  rights: the agent's service account may not patch nodes/status\n";
+    let no_right = "FAIL  rights: the agent's service account may not patch nodes/status";
     let found = printed(&wait_to_see(&lab, "doctor", no_right), 2);
     let no_agent = format!("FAIL  agents: {CLOUD_NODE}: no agent has reported");
     assert_has(&found, &["warn  admission policy", &no_agent]);
