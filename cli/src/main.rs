@@ -60,11 +60,8 @@ struct Arguments {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
-    /// The default is Slurm if this host has it, and else Kubernetes if it has a kubeconfig or is a
-    /// pod
-    #[arg(long, global = true, env = SchedulerKind::VARIABLE, hide_env_values = true)]
-    #[arg(value_name = "NAME", value_parser = scheduler_choice::parser())]
-    scheduler: Option<SchedulerKind>,
+    #[command(flatten)]
+    scheduler: scheduler_choice::Options,
     #[command(subcommand)]
     command: Command,
 }
@@ -155,7 +152,8 @@ enum Command {
     /// Keep findings from draining this node, or others, for a while
     #[command(subcommand)]
     Silence(silence::Command),
-    /// Forget what this node's links, ports and fans have been like, after changing them on purpose
+    /// Forget what this node's links, ports and fans have been like, and on Kubernetes which GPUs it
+    /// has had, after changing them on purpose
     Relearn,
     /// Keep gpuvet off this node's driver, to reset a GPU, change MIG mode or unload the module
     #[command(after_help = DETACH_STATUS)]
@@ -195,7 +193,11 @@ fn print_usage(usage: &clap::Error) -> ExitCode {
 
 fn discover_context(arguments: &Arguments) -> Result<Context> {
     let config = arguments.config.as_deref();
-    let scheduler = match (&arguments.command, arguments.scheduler) {
+    let scheduler = match (&arguments.command, arguments.scheduler.apply()) {
+        // Its children and its restarts have only its environment.
+        (Command::Kube, _) if arguments.scheduler.name_a_cluster() => {
+            bail!("the agent takes no --kubeconfig or --context; set KUBECONFIG")
+        }
         (Command::Kube, _) => SchedulerKind::Kubernetes,
         (_, Some(named)) => named,
         // They do the same under either, and a mark must not wait for the choice.
@@ -277,20 +279,26 @@ fn ensure_works_on_kubernetes(context: &Context, command: &Command) -> Result<()
 
 fn run(arguments: Arguments) -> Result<Output> {
     let context = discover_context(&arguments)?;
+    // Their JSON has Slurm's keys.
+    let is_for_admins = matches!(
+        arguments.command,
+        Command::Why(_)
+            | Command::Fleet(_)
+            | Command::Pause(_)
+            | Command::Unpause(_)
+            | Command::Silence(_)
+    );
     match context.installation.scheduler {
-        SchedulerKind::Slurm => run_command(context, arguments),
+        SchedulerKind::Slurm => {
+            if is_for_admins || matches!(arguments.command, Command::Doctor | Command::Job(_)) {
+                scheduler_choice::warn_if_there_is_none(&context);
+            }
+            run_command(context, arguments)
+        }
         SchedulerKind::Kubernetes => {
             ensure_works_on_kubernetes(&context, &arguments.command)?;
-            let has_slurms_keys = matches!(
-                arguments.command,
-                Command::Why(_)
-                    | Command::Fleet(_)
-                    | Command::Pause(_)
-                    | Command::Unpause(_)
-                    | Command::Silence(_)
-            );
             let output = run_command(context, arguments)?;
-            Ok(match has_slurms_keys {
+            Ok(match is_for_admins {
                 true => output.with_keys_for_kubernetes(),
                 false => output,
             })

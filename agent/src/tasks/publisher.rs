@@ -93,8 +93,9 @@ impl<'a> Publisher<'a> {
         }
         // The watch may not have brought the last report back yet.
         if news_to(&*self.node.read(scheduler_deadline())?) > Some(News::Figures) {
+            // The heartbeat vouches for the report, so both must take the same right.
             self.node
-                .patch(&report::patch(&new), scheduler_deadline())?;
+                .patch_status(&report::patch(&new), scheduler_deadline())?;
             self.pace.record(news, now);
         }
         Ok(None)

@@ -1,9 +1,10 @@
 //! Looks for the API server where `kubectl` does.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use super::credential::Credential;
 use super::kubeconfig;
@@ -15,6 +16,26 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const SERVICE_HOST: &str = "KUBERNETES_SERVICE_HOST";
 const SERVICE_PORT: &str = "KUBERNETES_SERVICE_PORT";
 
+static CHOICE: OnceLock<Choice> = OnceLock::new();
+
+/// What a command line says of the cluster.
+#[derive(Default)]
+pub struct Choice {
+    /// The only kubeconfig to read.
+    pub kubeconfig: Option<PathBuf>,
+    /// The context to use in place of the current one.
+    pub context: Option<String>,
+}
+
+/// Has the whole process use this cluster. It counts only before the first call.
+pub fn choose(choice: Choice) {
+    CHOICE.get_or_init(|| choice);
+}
+
+fn choice() -> &'static Choice {
+    CHOICE.get_or_init(Choice::default)
+}
+
 /// Whether there is a kubeconfig, or this is a pod. It reads no file.
 pub fn is_at_hand() -> bool {
     !kubeconfig_files().is_empty() || env::var_os(SERVICE_HOST).is_some()
@@ -23,13 +44,18 @@ pub fn is_at_hand() -> bool {
 /// Reads the kubeconfig, or else the pod's own credentials.
 pub fn find() -> Result<Access> {
     let files = kubeconfig_files();
+    let context = choice().context.as_deref();
     if files.is_empty() {
+        ensure!(context.is_none(), "--context needs a kubeconfig");
         return of_this_pod();
     }
-    kubeconfig::read(&files)
+    kubeconfig::read(&files, context)
 }
 
 fn kubeconfig_files() -> Vec<PathBuf> {
+    if let Some(file) = &choice().kubeconfig {
+        return vec![file.clone()];
+    }
     if let Some(list) = env::var_os(KUBECONFIG).filter(|list| !list.is_empty()) {
         let named = env::split_paths(&list).filter(|path| !path.as_os_str().is_empty());
         return named.collect();

@@ -68,10 +68,10 @@ struct User {
     impersonates: Option<IgnoredAny>,
 }
 
-/// The access that the current context gives.
-pub fn read(paths: &[PathBuf]) -> Result<Access> {
+/// The access that this context gives, or else the current one.
+pub fn read(paths: &[PathBuf], context: Option<&str>) -> Result<Access> {
     let names: Vec<_> = paths.iter().map(|it| it.display().to_string()).collect();
-    let access = read_files(paths).and_then(|files| current_access(&files));
+    let access = read_files(paths).and_then(|files| access_in(&files, context));
     access.with_context(|| format!("cannot use the kubeconfig {}", names.join(":")))
 }
 
@@ -92,9 +92,9 @@ fn read_files(paths: &[PathBuf]) -> Result<Vec<Kubeconfig>> {
     Ok(files)
 }
 
-fn current_access(files: &[Kubeconfig]) -> Result<Access> {
+fn access_in(files: &[Kubeconfig], context: Option<&str>) -> Result<Access> {
     let mut current = files.iter().filter_map(|it| it.current_context.as_deref());
-    let current = current.find(|name| !name.is_empty());
+    let current = context.or_else(|| current.find(|name| !name.is_empty()));
     let current = current.context("it has no current-context")?;
     let (context, _) = look_up(files, |file| &file.contexts, "context", current)?;
 
@@ -207,7 +207,7 @@ users:
             paths.push(directory.path().join(number.to_string()));
             fs::write(&paths[number], text).unwrap();
         }
-        read(&paths)
+        read(&paths, None)
     }
 
     #[test]

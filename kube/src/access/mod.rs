@@ -9,5 +9,5 @@ mod server;
 mod server_name;
 
 pub use credential::Credential;
-pub use find::{KUBECONFIG, find, is_at_hand};
+pub use find::{Choice, KUBECONFIG, choose, find, is_at_hand};
 pub use server::Access;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuvet_model::types::text::one_line;
+use gpuvet_model::types::text::printable;
 use gpuvet_model::types::time::UnixTime;
 use gpuvet_os::clock;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -22,6 +22,8 @@ use crate::access::{self, Access};
 
 const JSON: &str = "application/json";
 const PAGE: u32 = 500;
+/// RBAC names the user, the verb, the resource and the namespace.
+const LONGEST_MESSAGE: usize = 500;
 const LONGEST_REFUSAL: u64 = 1 << 16;
 /// The server ends a watch itself. One that goes on this much longer has lost its connection.
 const WATCH_OVERDUE: Duration = Duration::from_secs(10);
@@ -281,7 +283,7 @@ impl Api {
             _ if status == StatusCode::UNAUTHORIZED => {
                 format!("{} does not accept the credentials", session.access.server)
             }
-            Ok(Refusal { message }) => one_line(&message),
+            Ok(Refusal { message }) => printable(&format!("{message:.LONGEST_MESSAGE$}")),
             Err(_) => format!("{} answers {status}", session.access.server),
         };
         Err(call.failed(Outcome::Answered(status), why))

@@ -102,10 +102,10 @@ impl Verdict {
             verdict(Reason::CordonFailed, reason_for(&worst, node))
         } else {
             let why = match drain.withheld() {
-                Some(_) => "is spent",
-                None => "has yet to be counted",
+                Some(_) => "the drain budget is spent",
+                None => "the agent could not count the drain budget or cordon; its log says why",
             };
-            let message = format!("{headline}, but the drain budget {why}");
+            let message = format!("{headline}, but {why}");
             verdict(Reason::CordonWithheld, message)
         }
     }

@@ -39,7 +39,7 @@ pub fn of(node: &Node) -> std::result::Result<NodeReport, Absence> {
     serde_json::from_str(json.ok_or(Absence::NeverReported)?).or(Err(Absence::Unreadable))
 }
 
-/// The merge patch that gives a Node this report. No other writes the annotation.
+/// The patch that gives a Node this report. No other writes the annotation.
 pub fn patch(report: &NodeReport) -> Value {
     let mut patch = json!({});
     add_to(&mut patch, report);

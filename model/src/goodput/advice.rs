@@ -45,6 +45,10 @@ impl JobSummary {
                  If a GPU error ended it, the end of its standard error says so.",
             );
         }
+        if let Some(fault) = comments.last().and_then(|last| last.fault.as_ref()) {
+            let advice = format!("A fault hit the job ({fault}), but its GPUs were well used.");
+            return self.advice_or(scheduler, &advice);
+        }
         self.advice_or(
             scheduler,
             "The GPUs were well used: there is nothing to change.",

@@ -295,6 +295,7 @@ mod tests {
     fn the_advice_is_about_what_cost_the_most() {
         for (pairs, expected) in [
             ("goodput=90% idle=10%", "well used"),
+            ("goodput=90% idle=10% fault=xid119@n1:GPU3", "xid119"),
             (
                 "goodput=60% idle=30% stalled=10%",
                 "waited for 3.00 GPU-hours",

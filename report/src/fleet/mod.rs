@@ -20,7 +20,8 @@ pub fn page(overview: &Overview, view: &View) -> Page {
         nodes_out,
         ..
     } = overview;
-    let mut title = format!("{nodes} nodes with {gpus} GPUs: {nodes_out} out of service");
+    let noun = if *nodes == 1 { "node" } else { "nodes" };
+    let mut title = format!("{nodes} {noun} with {gpus} GPUs: {nodes_out} out of service");
     if let Some(silent) = overview.nodes_silent {
         title += &format!(", {silent} silent");
     }

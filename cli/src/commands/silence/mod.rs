@@ -12,6 +12,7 @@ use gpuvet_model::checks::Check;
 use gpuvet_model::config::overrides::known_xid;
 use gpuvet_model::health::new_silence::{LONGEST_NOTE, NewSilence};
 use gpuvet_model::health::silence::CLUSTER_IDS;
+use gpuvet_model::types::scheduler_kind::SchedulerKind;
 use gpuvet_model::types::spelling::nearest;
 
 use crate::node_list::Selector;
@@ -132,7 +133,11 @@ fn add(context: &Context, arguments: Add) -> Result<Output> {
     // To forget --nodes must not switch off a check, or all of them, in the whole cluster.
     if !nodes.are_given() && new.xid.is_none() {
         let host = context.node();
-        bail!("{host} is not a compute node, so give --nodes LIST or --all-nodes");
+        let lists = match context.installation.scheduler {
+            SchedulerKind::Slurm => "--nodes LIST",
+            SchedulerKind::Kubernetes => "--nodes LIST, --selector",
+        };
+        bail!("{host} is not a compute node, so give {lists} or --all-nodes");
     }
     let change = cluster_silence::add(context, nodes.list(context)?.as_deref(), new)?;
     print::added(&change, scheduler)

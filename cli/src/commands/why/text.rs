@@ -83,7 +83,9 @@ pub fn render(answer: &WhyAnswer, config: &Config) -> String {
 fn source_line(published: &Published) -> String {
     let line = format!("That is from its agent's report of {}.", published.at);
     match published.pod.as_ref().and_then(AgentPod::exec) {
-        Some(exec) => format!("{line} To read the node afresh:\n  {exec} gpuvet why"),
+        Some(exec) => format!(
+            "{line} To read the node afresh, or run any command there:\n  {exec} gpuvet why"
+        ),
         None => format!("{line} To read the node afresh, run `gpuvet why` there."),
     }
 }

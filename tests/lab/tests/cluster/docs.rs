@@ -23,7 +23,7 @@ fn blocks(language: &str) -> Vec<String> {
     let mut blocks = Vec::new();
     for page in Page::all() {
         let path = page.path.to_string_lossy();
-        if language != "toml" && path.starts_with("docs/guide/kubernetes") {
+        if language != "toml" && path.contains("/kubernetes") {
             continue;
         }
         blocks.extend(page.blocks(language).into_iter().map(String::from));

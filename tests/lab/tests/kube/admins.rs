@@ -114,6 +114,12 @@ fn pauses_and_silences_reach_each_agent_and_none_is_lost() {
     assert_has(&refusal, &["Kubernetes knows no node n4"]);
     printed(&lab.try_gpuvet("pause -l '' --note no"), 3);
     printed(&lab.try_gpuvet("pause -l pool=none --note no"), 3);
+    let refusal = lab.try_gpuvet("pause --kubeconfig viewer.kubeconfig --context lab --note no");
+    assert_has(&printed(&refusal, 3), &["default:viewer", "forbidden"]);
+    let refusal = printed(&lab.try_gpuvet("pause --context other --note no"), 3);
+    assert_has(&refusal, &["no context named \"other\""]);
+    let without_kubeconfig = lab.sh("gpuvet silence list 2>&1 || true");
+    assert_has(&without_kubeconfig, &["no Slurm and no kubeconfig"]);
     assert_eq!(orders_on(&n1), Value::Null);
 
     let paused = order(&lab, "pause --for 2h --note 'driver 570'");

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 
 const LONGEST: usize = 253;
+/// What `kubectl` takes and prints before a name. --namespace reaches a namespace that is so named.
+const KINDS: [&str; 3] = ["job.batch/", "job/", "pod/"];
 
 /// Each part is `None` if it was not given.
 #[derive(Debug, PartialEq)]
@@ -12,9 +14,9 @@ pub struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// Reads `NAME` or `NAMESPACE/NAME`, and the value of `--namespace`.
+    /// Reads `NAME`, `KIND/NAME` or `NAMESPACE/NAME`, and the value of `--namespace`.
     pub fn parse(text: Option<&'a str>, namespace: Option<&'a str>) -> Result<Self> {
-        let text = text.map(str::trim);
+        let text = text.map(|text| without_kind(text.trim()));
         let (before, name) = match text.and_then(|text| text.split_once('/')) {
             Some((before, name)) => (Some(before), Some(name)),
             None => (None, text),
@@ -38,6 +40,11 @@ impl<'a> Name<'a> {
     }
 }
 
+fn without_kind(text: &str) -> &str {
+    let name = KINDS.iter().find_map(|kind| text.strip_prefix(kind));
+    name.unwrap_or(text)
+}
+
 fn is_valid(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let has_only_allowed = name.chars().all(|c| is_plain(c) || "-.".contains(c));
@@ -55,6 +62,8 @@ mod tests {
             ("ml/train", None),
             ("train", namespace),
             (" ml/train", namespace),
+            ("job.batch/train", namespace),
+            ("pod/train", namespace),
         ] {
             assert_eq!(
                 Name::parse(Some(text), option).unwrap(),

@@ -195,7 +195,7 @@ impl ClusterFacts<'_> {
         let paused = self.nodes.iter().filter(|node| pause_of(node).is_some());
         let nodes = few(&Vec::from_iter(paused.map(ReportedNode::name)));
         Some(Problem::mild(
-            format!("nothing is cordoned on {nodes}, {pause}"),
+            format!("no fault will cordon {nodes}, {pause}"),
             "gpuvet unpause",
         ))
     }

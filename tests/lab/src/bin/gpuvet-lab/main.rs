@@ -130,7 +130,12 @@ fn main() -> Result<()> {
             open_shell(start_site(site).command("bash"), SITE_HELP)?
         }
         Arguments::DemoKube => demo_kube::run(&start_kubernetes(demo_kube::CONFIG)),
-        Arguments::ShellKube => open_shell(start_kubernetes("").command("bash"), KUBE_HELP)?,
+        Arguments::ShellKube => {
+            let cluster = start_kubernetes("");
+            let mut bash = cluster.command("bash");
+            bash.env("KUBECONFIG", "/lab/admin.kubeconfig");
+            open_shell(bash, KUBE_HELP)?
+        }
         Arguments::History { state } => write_history(state)?,
         Arguments::Bench { gcm, only } => bench::run(&gcm, &only)?,
     }
