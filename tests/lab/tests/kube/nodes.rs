@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 const QUICK_CHECKS: &str = "[probe]\nat_least_every = '3s'\n";
 
 fn condition(node: &Value, kind: &str) -> Value {
-    let mut all = node["status"]["conditions"].as_array().unwrap().iter();
+    let mut all = node["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten();
     all.find(|it| it["type"] == kind)
         .cloned()
         .unwrap_or_default()
@@ -380,6 +383,7 @@ fn a_mended_node_returns_though_its_agent_may_watch_nothing() {
         ..Spec::default()
     });
     let n1 = lab.node(1);
+    lab.sh("chmod 666 /lab/log/n1-agent.log");
     limit_rights(&lab, "get list patch", "patch");
     n1.inject(Fault::OffBus, 0);
     n1.wait_for_drain("gpuvet: GPU0 Xid 79");
