@@ -7,7 +7,7 @@ source=$(dirname "$0")/..
 umask 022
 
 install -D -t "$prefix/bin" "$built/gpuvet"
-install -D -t "$prefix/libexec/gpuvet" "$built"/gpuvet-{load,newest,nvml,ras,sampler}
+install -D -t "$prefix/libexec/gpuvet" "$built"/gpuvet-{agent,load,newest,nvml,ras,sampler}
 for tool in nvidia-smi nvidia-bug-report.sh; do
     install "$source/packaging/driver-tool.sh" "$prefix/bin/$tool"
 done

@@ -11,7 +11,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 umask 022
 
-install -D -t "$stage/libexec/gpuvet" "$built"/gpuvet-{load,newest,nvml,ras,sampler,slurm,step,watcher}
+install -D -t "$stage/libexec/gpuvet" "$built"/gpuvet-{agent,load,newest,nvml,ras,sampler,slurm,step,watcher}
 install -D -t "$stage/sbin" "$built"/gpuvet-{healthcheck,prolog,epilog}
 install -D -t "$stage/bin" "$built/gpuvet"
 install -D -m 644 "$built/libgpuvet_spank.so" "$stage/lib/slurm/gpuvet.so"

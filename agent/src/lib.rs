@@ -14,7 +14,8 @@ mod service;
 mod tasks;
 
 pub use metrics::pods::pod_names;
-pub use service::run;
+pub use process::start;
+pub use service::main;
 
 // The simulation runs these itself.
 pub use heartbeat_turn::HeartbeatTurn;

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::{env, fs};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use gpuvet_engine::watcher_client::launch;
 use gpuvet_model::messages::Installation;
 use gpuvet_os::logging::PARENTS_LOG;
@@ -19,12 +19,14 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 use tracing::info;
 
-/// Starts the agent again with the environment that it needs, unless it has that. The allocator
-/// reads its settings only as a program starts.
-pub fn prepare(installation: &Installation) -> Result<()> {
-    if env::var_os(PARENTS_LOG).is_some() {
-        return Ok(());
-    }
+/// Runs the agent's program in place of this one, with the environment that it needs. It returns
+/// only if that fails.
+pub fn start(installation: &Installation) -> Result<()> {
+    let variable = installation.scheduler.node_variable();
+    ensure!(
+        env::var(variable).is_ok_and(|name| !name.is_empty()),
+        "{variable} must name this node, as `kubectl get nodes` does"
+    );
     // Children open the log anew. If it is a file, the agent must not write over their lines.
     let _ = fcntl_getfl(io::stderr()).and_then(|it| fcntl_setfl(io::stderr(), it | OFlags::APPEND));
     let own_directory = fs::canonicalize("/proc/self").context("cannot read /proc/self")?;

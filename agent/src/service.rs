@@ -1,11 +1,15 @@
 //! Starts the agent's threads.
 
-use std::env;
+use std::convert::Infallible;
+use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use gpuvet_engine::Context;
+use gpuvet_engine::watcher_client::launch;
 use gpuvet_kube::{Kubernetes, NodeHandle};
+use gpuvet_model::types::text::printable;
+use gpuvet_os::logging;
 use gpuvet_os::task::{self, Inbox, Wakeup};
 use gpuvet_scheduler::Discover;
 use gpuvet_watcher::channels::Channels;
@@ -28,15 +32,22 @@ use crate::tasks::pod_watch::PodWatch;
 use crate::tasks::publisher::Publisher;
 use crate::{first_look, process};
 
-/// Guards the node until the process is stopped.
-pub fn run(context: Context) -> Result<()> {
-    let variable = Kubernetes::KIND.node_variable();
-    ensure!(
-        env::var(variable).is_ok_and(|name| !name.is_empty()),
-        "{variable} must name this node, as `kubectl get nodes` does"
-    );
-    process::prepare(&context.installation)?;
+/// As for any command that could not run.
+const COULD_NOT_RUN: u8 = 3;
 
+/// The agent's program. It guards the node until it is stopped.
+pub fn main() -> ExitCode {
+    logging::init_to_stderr();
+    let Err(error) = run();
+    eprintln!("gpuvet: {}", printable(&format!("{error:#}")));
+    ExitCode::from(COULD_NOT_RUN)
+}
+
+fn run() -> Result<Infallible> {
+    let installation = launch::installation_argument();
+    let installation = installation.context("`gpuvet kube` starts this program")?;
+    // The first check logs a mistake in the config.
+    let context = Context::discover::<Kubernetes>(installation.config.as_deref())?;
     let context: &Context = Box::leak(Box::new(context));
     let started_as = Versions::of(&context.installation);
     let kubernetes = Kubernetes::new(&context.installation, &context.config);

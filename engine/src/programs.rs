@@ -19,7 +19,7 @@ pub fn libexec() -> Result<PathBuf> {
 }
 
 /// This installation's `gpuvet`.
-pub fn gpuvet(installation: &Installation) -> PathBuf {
+fn gpuvet(installation: &Installation) -> PathBuf {
     let program = installation.prefix().join("bin/gpuvet");
     if program.exists() {
         return program;

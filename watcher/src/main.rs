@@ -4,8 +4,8 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context as _, Result};
 use gpuvet_engine::Context;
@@ -35,7 +35,8 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let installation = installation_argument().context("gpuvet's hooks start this program")?;
+    let installation =
+        launch::installation_argument().context("gpuvet's hooks start this program")?;
     let (context, started_as) = load(&installation)?;
     let context: &Context = Box::leak(Box::new(context));
 
@@ -70,10 +71,4 @@ fn load(installation: &Installation) -> Result<(Context, Versions)> {
         }
         thread::sleep(BETWEEN_LOADS);
     }
-}
-
-/// The one argument, which is JSON.
-fn installation_argument() -> Result<Installation> {
-    let json = env::args().nth(1).context("it has no argument")?;
-    Ok(serde_json::from_str(&json)?)
 }

@@ -1,5 +1,6 @@
 //! The hooks' side: wakes the watcher, or starts one.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -14,33 +15,33 @@ use tracing::{info, warn};
 use super::detach::spawn_detached;
 use super::message::{Message, SOCKET};
 use super::systemd::{self, Answer};
-use crate::{Context, programs};
+use crate::Context;
 
 /// glibc would give each thread a heap of its own, and a cache of freed blocks that goes on
 /// filling for months.
 const ONE_HEAP: &str = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0";
 const START_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The watcher's program. On Kubernetes the watcher is a part of `gpuvet kube`.
+/// The watcher's program. On Kubernetes the watcher is a part of the agent.
 pub fn program(installation: &Installation) -> PathBuf {
-    match installation.scheduler {
-        SchedulerKind::Slurm => installation.libexec.join("gpuvet-watcher"),
-        SchedulerKind::Kubernetes => programs::gpuvet(installation),
-    }
+    installation.libexec.join(match installation.scheduler {
+        SchedulerKind::Slurm => "gpuvet-watcher",
+        SchedulerKind::Kubernetes => "gpuvet-agent",
+    })
 }
 
 /// The command that runs a watcher for this installation.
 pub fn command(installation: &Installation) -> Result<Command> {
-    let (mut command, argument) = match installation.scheduler {
-        SchedulerKind::Slurm => (
-            Command::new(program(installation)),
-            serde_json::to_string(installation)?,
-        ),
-        SchedulerKind::Kubernetes => (programs::gpuvet_command(installation), "kube".into()),
-    };
-    command.arg(argument);
+    let mut command = Command::new(program(installation));
+    command.arg(serde_json::to_string(installation)?);
     command.env("GLIBC_TUNABLES", ONE_HEAP);
     Ok(command)
+}
+
+/// The installation that [`command`] has given this process.
+pub fn installation_argument() -> Result<Installation> {
+    let json = env::args().nth(1).context("it has no argument")?;
+    Ok(serde_json::from_str(&json)?)
 }
 
 /// Returns whether a watcher is listening. It never blocks, even if that watcher has stopped.

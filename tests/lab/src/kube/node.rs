@@ -131,7 +131,7 @@ impl Node<'_> {
     /// The id that its agent has on this node.
     #[track_caller]
     pub fn agent_process(&self) -> String {
-        self.sh("pgrep --oldest --full '^[^ ]*gpuvet kube$'")
+        self.sh("pgrep --oldest --full '^[^ ]*gpuvet-agent'")
     }
 
     /// Kills its agent and the agent's children. What is in `/run` stays, as over a pod's restart.

@@ -22,7 +22,7 @@ const SERVER: &str = "https://10.96.0.1";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 // Patterns for pgrep.
-const AGENT: &str = "^[^ ]*gpuvet kube$";
+const AGENT: &str = "^[^ ]*gpuvet-agent";
 const SAMPLER: &str = "^[^ ]*gpuvet-sampler";
 const KUBELET: &str = "^kubelet";
 
