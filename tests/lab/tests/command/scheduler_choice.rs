@@ -66,6 +66,8 @@ fn a_host_with_no_agent_needs_its_driver_whatever_kubeconfig_it_has() {
     let Some(node) = host(WITHOUT_CLUSTER, &machine) else {
         return;
     };
+    node.write("sys/bus/pci/devices/0000:4e:00.0/vendor", "0x10de");
+    node.write("sys/bus/pci/devices/0000:4e:00.0/class", "0x030200");
     let output = gpuvet(&node).arg("check").output().unwrap();
     assert_eq!(output.status.code(), Some(2), "{output:?}");
 }
