@@ -110,7 +110,9 @@ impl<'a> Repairer<'a> {
             Work::Nothing | Work::AwaitReset | Work::TryCuda => {}
             Work::LeaveToAdmin(why) => self.record(format!("no repair: {why}"))?,
             // The pass that hears from the driver wakes this task.
-            Work::Repair(_) if health.awaits_driver(&context.boot) => {}
+            Work::Repair(_) if health.awaits_driver(&context.boot) => {
+                self.record("the repair waits: the driver has not answered in this boot".into())?
+            }
             Work::LoadTest if has_unknown_jobs => self.wait_for_pods("the load test")?,
             Work::Repair(_) if has_unknown_jobs => self.wait_for_pods("the repair")?,
             Work::LoadTest if !jobs.is_empty() => self.wait_for_jobs("the load test")?,
