@@ -21,15 +21,15 @@ pub struct Arguments {
     /// Such as n5 or 'n[001-040]'. On Slurm they can answer only to a host that runs slurmd, as the
     /// hub's does; elsewhere it shows what Slurm knows. On Kubernetes it shows their last reports
     #[arg(value_name = "NODES")]
-    lists: Vec<String>,
+    list: Vec<String>,
     #[command(flatten)]
     selector: Selector,
 }
 
 /// Explains the nodes, or else this one. The status is 0 whatever their state.
 pub fn run(context: &Context, arguments: &Arguments) -> Result<Output> {
-    let Arguments { lists, selector } = arguments;
-    let list = (!lists.is_empty()).then(|| lists.join(","));
+    let Arguments { list, selector } = arguments;
+    let list = (!list.is_empty()).then(|| list.join(","));
     let nodes = selector.or_list(context, list.as_deref())?;
     let nodes = nodes.as_deref();
     let answers = admin::why(context, nodes)?;
