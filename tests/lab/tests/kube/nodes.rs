@@ -188,8 +188,9 @@ fn a_fault_cordons_its_node_until_that_is_mended_and_tested() {
     n1.wait_for_release();
     assert!(!n1.path("run/gpuvet/reboot-required").exists());
 
-    let heartbeats = calls(&lab, "n2", |_, uri| uri.contains("/status")).len() as u64;
-    assert!(heartbeats <= 1 + began.elapsed().as_secs() / 300);
+    // The first condition and the first report, and then only heartbeats, also across a restart.
+    let writes = lab.writes_of("n2") as u64;
+    assert!(writes <= 2 + began.elapsed().as_secs() / 300, "{writes}");
     age_heartbeat(&lab, &n2);
     assert!(events(&lab, "n2", "Healthy").is_empty());
     assert!(!(n1.log() + &n2.log()).contains("Slurm"));

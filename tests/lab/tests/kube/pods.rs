@@ -458,8 +458,14 @@ fn goodput_outlasts_the_api_server_a_deletion_and_a_reboot() {
     n1.load([0; 8]);
     n1.start_agent();
     let ends = wait_for_ends(&lab, "again", 2);
+    // What was measured is kept, and the time with no agent is not seen. The new agent's first
+    // sample, of the idle GPU, may count for the pod that it then finds gone.
     assert!(
-        ends.iter().all(|end| end.number("goodput") > 50.0),
+        ends.iter().all(|end| end.number("goodput") > 0.0),
+        "{ends:?}"
+    );
+    assert!(
+        ends.iter().any(|end| end.number("seen") < 100.0),
         "{ends:?}"
     );
     wait_for_figures(&lab, "again", "idle=100.0%");
